@@ -45,6 +45,9 @@ def _requirements(version: Version, torchvision: str) -> tuple[str, ...]:
         # Undeclared: `.numpy()` fails under NumPy 2, and 1.10 and 2.1 import parts of
         # setuptools that later versions dropped.
         return (*wanted, "numpy<2", "setuptools==69.5.1")
+    if version < Version("2.11"):
+        # Inductor imports setuptools, which these releases leave to triton to bring.
+        return (*wanted, "numpy", "setuptools")
     return (*wanted, "numpy")
 
 
