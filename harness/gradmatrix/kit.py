@@ -187,8 +187,9 @@ def process_group() -> Iterator[None]:
 
 def on_two_ranks(train: Callable[[int], Gradients]) -> Gradients:
     """Run `train(rank)` in a gloo group of two CPU processes, and return rank 0's result."""
-    if not hasattr(os, "fork"):
-        raise SkipTest("two ranks need fork, which this platform lacks")
+    # macOS has fork, but its system libraries do not survive one.
+    if not hasattr(os, "fork") or sys.platform == "darwin":
+        raise SkipTest("two ranks need a safe fork, which this platform lacks")
     store = Path(tempfile.mkdtemp()) / "store"
     if os.fork() == 0:
         try:

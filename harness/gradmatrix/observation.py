@@ -76,6 +76,7 @@ class Checked(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Observation(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     outcome: Outcome
     detail: str = ""
+    """Why it did not return; or, if it did, what limits the comparison."""
     exception: Raised | None = None
     warnings: tuple[Warned, ...] = ()
     tensors: tuple[Checked, ...] = ()

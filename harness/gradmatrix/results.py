@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -153,6 +154,12 @@ def published_sheet(torch: str, device: str) -> Sheet | None:
     return read(path) if path.exists() else None
 
 
+@cache
+def published_cases() -> dict[str, CaseRecord]:
+    paths = sorted(REPORTS.glob("results/torch-*-cpu.json"))
+    return read(paths[0]).cases if paths else {}
+
+
 def assemble(
     like: Sheet,
     environment: Environment | None,
@@ -242,6 +249,8 @@ class Finding:
 def findings(sheet: Sheet, baseline: Sheet | None) -> Iterator[Finding]:
     """Cells in error, fixes that are not right, and verdicts other than the baseline's."""
     known = {}
+    platforms = {s.environment.platform for s in (sheet, baseline) if s and s.environment}
+    elsewhere = len(platforms) > 1
     if baseline:
         # A user's own file that shares a name with a corpus case is not that case.
         ours = {
@@ -252,7 +261,13 @@ def findings(sheet: Sheet, baseline: Sheet | None) -> Iterator[Finding]:
         known = {(c.case, c.variant): c.verdict for c in baseline.cells if c.case in ours}
     for cell in sheet.cells:
         before = known.get((cell.case, cell.variant), cell.verdict)
-        if before is not cell.verdict and Verdict.NOT_RUN not in (before, cell.verdict):
+        # Another platform's build may lack what the published one has.
+        skipped = elsewhere and cell.verdict is Verdict.NOT_APPLICABLE
+        if (
+            before is not cell.verdict
+            and Verdict.NOT_RUN not in (before, cell.verdict)
+            and not skipped
+        ):
             yield Finding(cell, f"{cell.verdict}, but published as {before}", before)
         elif cell.verdict is Verdict.ERROR:
             yield Finding(cell, "the case file is in error")

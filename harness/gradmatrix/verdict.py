@@ -79,6 +79,32 @@ def keeps_growing(counts: tuple[int, ...]) -> bool:
     return len(late) > 1 and late[-1] > late[0] and 2 * (late[-1] - late[0]) >= len(late) - 1
 
 
+def _absent(seen: Observation) -> tuple[Verdict, str] | None:
+    """An exception that only says that something is not installed reproduces nothing."""
+    text = seen.exception.text if seen.exception else ""
+    found = re.match(r"ModuleNotFoundError: No module named '(?!torch\b)(\w+)[\w.]*'", text)
+    if not found:
+        return None
+    return Verdict.ERROR, (
+        f"the package {found[1]} is missing, so nothing was reproduced. Add CASE = "
+        f'{{"packages": ["{found[1]}"]}} to the file, with its name on PyPI, or run with a '
+        "--python that has it"
+    )
+
+
+def _too_old_or_new(text: str) -> str:
+    lacks = (
+        r"AttributeError: module 'torch[\w.]*' has no attribute|ModuleNotFoundError: No module "
+        r"named 'torch\.|ImportError: cannot import name '\w+' from 'torch\b"
+    )
+    if not re.match(lacks, text):
+        return ""
+    return (
+        "this release lacks a name that the file uses, which is no failure of a gradient. "
+        'CASE["needs"] limits the file to the releases that have it'
+    )
+
+
 def _without_reference(reference: Observation) -> tuple[Verdict, str]:
     if reference.outcome in (Outcome.SKIPPED, Outcome.UNAVAILABLE, Outcome.FAULTY):
         return _PLAIN[reference.outcome], reference.detail
@@ -90,25 +116,29 @@ def _without_reference(reference: Observation) -> tuple[Verdict, str]:
 
 def _decide(seen: Observation, rules: Rules, warned: bool) -> tuple[Verdict, str]:
     if seen.reference and seen.outcome not in (Outcome.SKIPPED, Outcome.UNAVAILABLE):
-        return _without_reference(seen.reference)
+        return _absent(seen.reference) or _without_reference(seen.reference)
     if seen.outcome in _PLAIN:
-        return _PLAIN[seen.outcome], seen.detail
+        return _absent(seen) or (_PLAIN[seen.outcome], seen.detail)
     if seen.exception:
-        if any_matches(rules.raises, seen.exception.text):
+        text = seen.exception.text
+        if rules.raises is None:
+            return _absent(seen) or (Verdict.RAISES, _too_old_or_new(text))
+        if any_matches(rules.raises, text):
             return Verdict.RAISES, ""
-        return Verdict.ERROR, 'it raised something that no pattern in CASE["raises"] matches'
-    if not seen.tensors:
+        unlisted = 'it raised something that no pattern in CASE["raises"] matches'
+        return _absent(seen) or (Verdict.ERROR, unlisted)
+    if not (seen.tensors or seen.detail):
         return Verdict.ERROR, "nothing was compared"
     wrong = [tensor for tensor in seen.tensors if not tensor.right]
     if not wrong:
         if keeps_growing(seen.live_graphs):
             return Verdict.LEAKS, ""
-        return Verdict.WARNS if warned else Verdict.OK, ""
+        return Verdict.WARNS if warned else Verdict.OK, seen.detail
     if rules.kind is Kind.CONVENTION:
         finite = not any(tensor.fault for tensor in wrong)
         if finite if seen.alternative is None else seen.alternative:
             return Verdict.DIFFERS, ""
-    return Verdict.WARNS_WRONG if warned else Verdict.SILENT_WRONG, ""
+    return Verdict.WARNS_WRONG if warned else Verdict.SILENT_WRONG, seen.detail
 
 
 def judge(seen: Observation, rules: Rules) -> Judgement:

@@ -71,14 +71,12 @@ def require_writable(folder: Path) -> None:
         raise GradmatrixError(f"{folder} is not writable. Choose another --out.")
 
 
-def present(
+def write_pages(
     sheets: Sequence[Sheet],
     cases: Sequence[Case],
     findings: Sequence[Finding],
     out: Path,
     junit: Path | None,
-    as_json: bool,
-    brief: bool,
 ) -> None:
     from gradmatrix.report import folder
     from gradmatrix.report import junit as junit_report
@@ -87,6 +85,11 @@ def present(
         write_atomically(out / path, content)
     if junit:
         write_atomically(junit, junit_report.render(sheets, findings))
+
+
+def present(
+    sheets: Sequence[Sheet], findings: Sequence[Finding], out: Path, as_json: bool, brief: bool
+) -> None:
     if as_json:
         keys = ("case", "variant", "torch", "device", "verdict")
         listed = [

@@ -34,7 +34,8 @@ def report(
     for sheet in sheets:
         results.write(out, sheet)
     findings, _ = against_published(sheets)
-    output.present(sheets, selection.select([]), findings, out, junit, as_json, brief)
+    output.write_pages(sheets, selection.select([]), findings, out, junit)
+    output.present(sheets, findings, out, as_json, brief)
     if all(cell.verdict in UNMEASURED for sheet in sheets for cell in sheet.cells):
         output.complain("nothing ran in these results: every cell is n/a or not-run.")
         return 2

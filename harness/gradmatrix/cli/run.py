@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,17 @@ from gradmatrix.cli.options import Request
 from gradmatrix.corpus import selection
 from gradmatrix.corpus.case import Case
 from gradmatrix.files import write_atomically
+from gradmatrix.report import conclusion, terminal
+from gradmatrix.report.evidence import counted, plain
 from gradmatrix.results import Finding, Sheet
-from gradmatrix.runner import matrix
+from gradmatrix.runner import gpu, matrix
 from gradmatrix.runner.targets import Target
 from gradmatrix.verdict import UNMEASURED, Verdict
+from gradmatrix.worker.job import OF_PLATFORM
 
 DEFAULT_OUT = Path("gradmatrix-results")
+_MOST_NAMED = 20
+_MOST_FINDING_LINES = 8
 
 
 @contextmanager
@@ -28,7 +35,7 @@ def _resumable() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        click.echo("\nFinished cells are cached: a run that uses the cache resumes.", err=True)
+        click.echo("\nFinished cells of the corpus are cached: run again to resume.", err=True)
         raise
 
 
@@ -37,13 +44,15 @@ def measure(
     targets: Sequence[Target],
     request: Request,
     keep: Callable[[Sheet], None],
+    resume: Path | None = None,
 ) -> tuple[list[Sheet], bool]:
-    """The sheets, and whether every environment could be had. `keep` sees each at once."""
+    """The sheets, and whether every environment could be had. `keep` sees each as it grows."""
     sheets, complete = [], True
+    how = replace(request.options, resume=resume, save=keep)
     with (
         _resumable(),
         output.progress() as progress,
-        closing(matrix.run(cases, targets, request.options, request.disk_budget, progress)) as run,
+        closing(matrix.run(cases, targets, how, request.disk_budget, progress)) as run,
     ):
         for n, done in enumerate(run, 1):
             for sheet in done.sheets:
@@ -72,11 +81,52 @@ def against_published(sheets: Sequence[Sheet]) -> tuple[list[Finding], list[Shee
 
 def _refused(sheet: Sheet, named_cases: bool, named_device: bool) -> bool:
     """Whether something that the user asked for by name is `not-run`."""
-    if not any(cell.verdict is Verdict.NOT_RUN for cell in sheet.cells):
+    reasons = [cell.reason for cell in sheet.cells if cell.verdict is Verdict.NOT_RUN]
+    if all(reason.startswith(OF_PLATFORM) for reason in reasons):
         return False
     if sheet.environment:
         return named_cases
     return named_device and sheet.device == "cuda"
+
+
+def _list_passed_over(paths: Sequence[Path]) -> None:
+    if paths:
+        names = ", ".join(os.path.relpath(path) for path in paths[:_MOST_NAMED])
+        more = f" and {len(paths) - _MOST_NAMED} more" * (len(paths) > _MOST_NAMED)
+        text = (
+            f"Passed over, since they do not define `broken` and `expected`: {names}{more}. "
+            "Name a plain script itself to run it."
+        )
+        output.say(terminal.wrap(plain(text)), err=True)
+
+
+def _agreement(ran: Sequence[Sheet], unpublished: Sequence[Sheet], differs: bool) -> Iterator[str]:
+    names = [f"{sheet.torch} {sheet.device}" for sheet in ran if sheet in unpublished]
+    if names:
+        yield from terminal.wrap(f"Nothing is published to compare with for {', '.join(names)}.")
+    if not differs and len(names) < len(ran):
+        yield "No verdict differs from the published one."
+
+
+def _conclusion(
+    sheets: Sequence[Sheet],
+    findings: Sequence[Finding],
+    agreement: Sequence[str],
+    request: Request,
+    out: Path,
+) -> Iterator[str]:
+    why = "--device leaves it out" if request.device else gpu.NO_GPU
+    yield ""
+    yield from conclusion.render(sheets, None if "cuda" in request.devices else why)
+    yield from agreement
+    if findings:
+        changed = sum(finding.published is not None for finding in findings)
+        heading = f"To act on ({counted(changed, 'verdict')} other than the published one):"
+        lines = list(terminal.findings(findings, sheets, heading))
+        yield from lines[:_MOST_FINDING_LINES]
+        if len(lines) > _MOST_FINDING_LINES:
+            yield f"  ... {counted(len(findings), 'cell')} in all, which --full lists."
+    yield f"Open {plain(str(out / 'index.html'))} for every case, or add --full to list them."
 
 
 @click.command()
@@ -90,18 +140,31 @@ def _refused(sheet: Sheet, named_cases: bool, named_device: bool) -> bool:
     help="Where the results, index.html and matrix.md go.",
 )
 @options.junit
+@click.option(
+    "--resume", is_flag=True, help="Keep the corpus's cells that --out holds, and run the rest."
+)
+@click.option("--full", is_flag=True, help="List every case, even when the whole corpus is run.")
 @options.brief
 @options.as_json
 def run(
-    words: tuple[str, ...], out: Path, junit: Path | None, brief: bool, as_json: bool, **given: Any
+    words: tuple[str, ...],
+    out: Path,
+    junit: Path | None,
+    resume: bool,
+    full: bool,
+    brief: bool,
+    as_json: bool,
+    **given: Any,
 ) -> int:
     """Run cases on real torch releases.
 
     By default: the whole corpus, on 1.4.0, 1.5.1, 1.8.1, 1.10.2 and the latest release, on every
-    device that works.
+    device that works. That ends in a summary; named cases are listed with their evidence.
     """
     request = Request(**given)
-    cases = selection.select(words)
+    passed_over: list[Path] = []
+    cases = selection.select(words, passed_over.append)
+    _list_passed_over([path for path in passed_over if all(path != case.path for case in cases)])
     targets, usable = request.targets()
     if not targets:
         if as_json:
@@ -117,20 +180,23 @@ def run(
         path = results.path_of(out, sheet.torch, sheet.device)
         results.write(out, results.updated(results.read(path), sheet) if path.exists() else sheet)
 
-    sheets, complete = measure(cases, targets, request, keep)
+    sheets, complete = measure(cases, targets, request, keep, out if resume else None)
     findings, unpublished = against_published(sheets)
-    output.present(sheets, cases, findings, out, junit, as_json, brief)
     ran = [sheet for sheet in sheets if any(c.verdict not in UNMEASURED for c in sheet.cells)]
+    of_corpus = any(case.topic for case in cases)
+    agreement = list(_agreement(ran, unpublished, bool(findings))) if of_corpus else []
+    output.write_pages(sheets, cases, findings, out, junit)
+    if words or full or brief or as_json:
+        output.present(sheets, findings, out, as_json, brief)
+        if agreement:
+            output.say(agreement, err=True)
+    else:
+        output.say(_conclusion(sheets, findings, agreement, request, out))
     if not ran:
         output.complain(
             "nothing ran: every cell is n/a or not-run. Try other releases with --torch."
         )
         return 2
-    if any(case.topic for case in cases):
-        if names := [f"{s.torch} {s.device}" for s in unpublished if s.environment]:
-            click.echo(f"Nothing is published to compare with for {', '.join(names)}.", err=True)
-        if not findings and len(unpublished) < len(sheets):
-            click.echo("No verdict differs from the published one.", err=True)
     named = {str(target) for target in targets if target.named}
     cuda_ran = any(sheet.device == "cuda" for sheet in ran)
     refused = any(

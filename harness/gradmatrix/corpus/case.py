@@ -23,6 +23,7 @@ from gradmatrix.verdict import Rules
 ROLES = ("broken", "tempting", "fixed")
 
 _VARIANT = r"broken(?:_\w+)?|tempting_\w+|fixed(?:_\w+)?"
+_SAY_NOTHING_OF_FAILURES = {"packages", "rtol"}
 # UTF-32 first: its little-endian mark begins with UTF-16's.
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -47,6 +48,8 @@ class Case:
     id: str = ""
     topic: str = ""
     """Its folder in the corpus. A user's own file has none."""
+    is_script: bool = False
+    """A plain script, whose one variant is to run it."""
 
     def unmet_need(self, variant: str, torch: Version) -> str | None:
         # A nightly of 2.4 counts as 2.4.
@@ -104,13 +107,26 @@ def _in_order(functions: dict[str, str]) -> dict[str, str]:
     return {name: functions[name] for name in sorted(names, key=lambda n: ROLES.index(role(n)))}
 
 
+def calls_something(node: ast.AST) -> bool:
+    """Whether executing it calls something. Defining a function does not run its body."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        children = [node.args]
+    return isinstance(node, ast.Call) or any(map(calls_something, children))
+
+
 def _parse(case: Case) -> Case:
     tree = parse_source(case.source)
     functions = _functions(tree.body)
     variants = _in_order(functions)
-    if not any(role(variant) == "broken" for variant in variants):
+    # A script may well call its own `broken()` and `fixed()`, and print what they give.
+    called = {ast.unparse(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)}
+    is_script = "expected" not in functions and calls_something(tree) and set(variants) <= called
+    if is_script and not case.topic:
+        case, variants = replace(case, is_script=True), {"broken": ""}
+    elif not any(role(variant) == "broken" for variant in variants):
         raise ValueError("it defines no function `broken`. Add one that returns the gradients")
-    if "expected" not in functions:
+    elif "expected" not in functions:
         raise ValueError("it defines no function `expected`. Add one that returns the right answer")
     title, _, explanation = (ast.get_docstring(tree) or "").partition("\n")
     case = replace(case, variants=variants, title=title, explanation=explanation.strip())
@@ -124,6 +140,8 @@ def _parse(case: Case) -> Case:
             f"line {found[-1].lineno}: CASE must be a literal dict, with no names or calls in it"
         ) from error
     parsed = settings.parse(literal, variants)
+    if literal and set(literal) <= _SAY_NOTHING_OF_FAILURES:
+        return replace(case, settings=parsed)
     return replace(case, settings=parsed, rules=Rules(parsed.kind, parsed.raises, parsed.warns))
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gradmatrix.corpus.case import Case, read
 from gradmatrix.errors import GradmatrixError, did_you_mean
 from gradmatrix.locations import CASES
 
+_MARKS = ("def broken", "def expected", "\nCASE = ")
+
 
 def corpus_paths() -> list[Path]:
     return sorted(CASES.glob("*/[!_.]*.py"))
 
 
-def _in_folder(folder: Path) -> list[Path]:
+def _in_folder(folder: Path, passed_over: Callable[[Path], object]) -> list[Path]:
     """The files that look like cases: helper modules and virtual environments are passed over."""
     found = []
     for root, children, names in os.walk(folder):
@@ -26,20 +28,26 @@ def _in_folder(folder: Path) -> list[Path]:
         )
         for path in (Path(root, name) for name in sorted(names)):
             if path.suffix == ".py" and not path.name.startswith("."):
-                source = read(path).source
-                if any(mark in source for mark in ("def broken", "def expected", "\nCASE = ")):
+                case = read(path)
+                marked = any(mark in case.source for mark in _MARKS)
+                if not case.is_script and (marked or not case.problem):
                     found.append(path)
+                else:
+                    passed_over(path)
     if not found:
-        raise GradmatrixError(f"{folder} holds no case: no .py file in it defines `broken`.")
+        raise GradmatrixError(
+            f"{folder} holds no case: no .py file in it defines `broken` and `expected`. "
+            "To run a plain script, name the file itself."
+        )
     return found
 
 
-def _paths(word: str, corpus: list[Path]) -> list[Path]:
+def _paths(word: str, corpus: list[Path], passed_over: Callable[[Path], object]) -> list[Path]:
     if named := [path for path in corpus if word in (path.stem, path.parent.name)]:
         return named
     path = Path(word).expanduser()
     if word and path.is_dir():
-        return _in_folder(path.resolve())
+        return _in_folder(path.resolve(), passed_over)
     if path.is_file():
         return [path.resolve()]
     if path.suffix or len(path.parts) > 1:
@@ -51,10 +59,17 @@ def _paths(word: str, corpus: list[Path]) -> list[Path]:
     )
 
 
-def select(words: Sequence[str]) -> list[Case]:
-    """The cases named, or the whole corpus, by topic and id."""
+def select(
+    words: Sequence[str], passed_over: Callable[[Path], object] = lambda path: None
+) -> list[Case]:
+    """The cases named, or the whole corpus, by topic and id.
+
+    `passed_over` is told of each Python file in a folder that is not a case.
+    """
     corpus = corpus_paths()
-    paths = [path for word in words for path in _paths(word, corpus)] if words else corpus
+    paths = (
+        [path for word in words for path in _paths(word, corpus, passed_over)] if words else corpus
+    )
     cases: dict[str, Case] = {}
     for case in map(read, dict.fromkeys(paths)):
         if case.id in cases:

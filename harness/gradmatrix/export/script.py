@@ -70,6 +70,11 @@ def fill(template: str, **values: Any) -> str:
 def prepare(case: Case, published: Sequence[Sheet]) -> Export:
     if case.problem:
         raise GradmatrixError(f"{case.problem}. Mend the file, then export it again.")
+    if case.is_script:
+        raise GradmatrixError(
+            f"{case.path} is a plain script already. To export it with a check of its gradients, "
+            "define `broken()` and `expected()` in it."
+        )
     try:
         code = source.standalone(case)
     except SyntaxError as error:

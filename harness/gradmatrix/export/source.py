@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gradmatrix.corpus.case import Case, parse_source
+from gradmatrix.corpus.case import Case, calls_something, parse_source
 from gradmatrix.errors import GradmatrixError, did_you_mean
 from gradmatrix.export import inlining
 from gradmatrix.export.inlining import Definition, Import
@@ -39,14 +39,6 @@ def _imports(tree: ast.AST) -> Iterator[tuple[ast.stmt, list[Import]]]:
 
 def _is_ours(item: Import) -> bool:
     return item.module.partition(".")[0] == "gradmatrix"
-
-
-def _calls(node: ast.AST) -> bool:
-    """Whether executing it calls something. Defining a function does not run its body."""
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-        children = [node.args]
-    return isinstance(node, ast.Call) or any(map(_calls, children))
 
 
 def _is_plumbing(node: ast.stmt, tree: ast.Module) -> bool:
@@ -183,6 +175,6 @@ def standalone(case: Case) -> Code:
         docstring,
         "\n\n\n".join(part.strip("\n") for part in parts if part.strip()),
         names.get(_LEAK_PROBE),
-        _calls(tree),
+        calls_something(tree),
         frozenset(item.module.partition(".")[0] for item in theirs if not _is_ours(item)),
     )

@@ -13,6 +13,7 @@ import pickle
 import platform
 import random
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -22,19 +23,22 @@ import time
 import traceback
 import warnings
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 from inspect import signature
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 from unittest import SkipTest
 
 import numpy as np
 import torch
 
 from gradmatrix.verdict import any_matches, keeps_growing
-from gradmatrix.worker.compare import CaseError, Value, compare, is_right, reference, values
+from gradmatrix.worker.compare import all_right, at_first_sight, compare, is_right, require_repeat
 from gradmatrix.worker.job import Record
-from gradmatrix.worker.noise import OF_THE_MACHINE, PRINTED_WARNING
+from gradmatrix.worker.noise import OF_THE_MACHINE, OF_THE_PLATFORM, PRINTED_WARNING
+from gradmatrix.worker.returned import CaseError, reference, values
+from gradmatrix.worker.rounding import settle
 
 
 def version(package: str) -> tuple[int, ...]:
@@ -45,8 +49,8 @@ def version(package: str) -> tuple[int, ...]:
     return ()
 
 
-def call(name: str, device: str) -> Any:
-    function = globals()[name]
+def call(name: str, device: str, functions: Record) -> Any:
+    function = functions[name]
     if "device" in signature(function).parameters:
         return function(device=device)
     if device != "cpu" and name not in ("expected", "alternatives"):
@@ -54,12 +58,29 @@ def call(name: str, device: str) -> Any:
     return function()
 
 
-def answers(name: str, device: str) -> list[Record]:
-    """A variant's one answer; or the right answer, then the other valid ones."""
-    found = [(reference if name == "expected" else values)(call(name, device))]
-    if name == "expected" and callable(globals().get("alternatives")):
-        found += map(reference, call("alternatives", device))
-    return [{key: value and vars(value) for key, value in each.items()} for each in found]
+def seed_all() -> None:
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+
+
+def answers(name: str, device: str, folder: Path, case: Record) -> list[Any]:
+    """A variant's one answer; or the right answer, then the other valid ones; or, given an
+    answer that rounding may explain, its comparison."""
+
+    def afresh(of_expected: bool) -> Any:
+        seed_all()
+        functions = runpy.run_path(__file__) if case["runs_on_import"] else globals()
+        return call("expected" if of_expected else name, device, functions)
+
+    if (folder / "unsettled").exists():
+        got, right, seconds = pickle.loads((folder / "unsettled").read_bytes())
+        return [settle(afresh, got, right, case["rtol"], seconds)]
+    if name != "expected":
+        return [values(call(name, device, globals()), globals()[name])]
+    found = [call(name, device, globals())]
+    if callable(globals().get("alternatives")):
+        found += call("alternatives", device, globals())
+    return list(map(reference, found))
 
 
 def child(name: str, device: str, folder: Path, case: Record) -> NoReturn:
@@ -84,13 +105,12 @@ def child(name: str, device: str, folder: Path, case: Record) -> NoReturn:
     if device != "cpu" and hasattr(torch.backends.cudnn, "allow_tf32"):
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     if not case["runs_on_import"]:
-        for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(0)
+        seed_all()
     try:
         if device != "cpu" and not torch.cuda.is_available():
             seen: Record = {"verdict": "not-run", "why": "this torch finds no GPU"}
         else:
-            seen = {"answers": answers(name, device), "graphs": case["live_graphs"]()}
+            seen = {"answers": answers(name, device, folder, case), "graphs": case["live_graphs"]()}
     except (SkipTest, CaseError) as error:
         seen = {"verdict": "n/a" if isinstance(error, SkipTest) else "error", "why": str(error)}
     except Exception as error:
@@ -99,15 +119,21 @@ def child(name: str, device: str, folder: Path, case: Record) -> NoReturn:
         why = f"{type(error).__name__}: {error}"
         verdict = "raises" if any_matches(case["raises"], why) else "error"
         seen = {"verdict": verdict, "why": why, "where": f"line {last.lineno}: {last.line}"}
+    if OF_THE_PLATFORM.search(seen.get("why", "")):
+        seen["verdict"] = "not-run"
+    elif re.match(r"ModuleNotFoundError: No module named '(?!torch\b)", seen.get("why", "")):
+        seen["verdict"] = "error"
     if os.getpid() == me:
         (folder / "result").write_bytes(pickle.dumps({**seen, "warnings": warned}))
     os._exit(0)
 
 
-def isolated(name: str, options: argparse.Namespace, case: Record) -> Record:
+def isolated(name: str, options: argparse.Namespace, case: Record, *unsettled: Any) -> Record:
     """Call one function in a process of its own, so that a crash ends only that process."""
     with tempfile.TemporaryDirectory() as place:
         folder = Path(place)
+        if unsettled:
+            (folder / "unsettled").write_bytes(pickle.dumps((*unsettled, options.timeout / 4)))
         process: Any
         if options.spawn or case["runs_on_import"] or sys.platform != "linux":
             command = [sys.executable, __file__, name, "--device", options.device, "--in", place]
@@ -141,7 +167,20 @@ def isolated(name: str, options: argparse.Namespace, case: Record) -> Record:
         return seen
 
 
-def judge(seen: Record, truth: Record, case: Record) -> tuple[str, list[str]]:
+def repeated(options: argparse.Namespace, case: Record) -> Record:
+    """What `expected` gives, provided that it gives it twice."""
+    first, second = (isolated("expected", options, case) for _ in range(2))
+    try:
+        if "answers" in first and "answers" in second:
+            require_repeat(first["answers"][0], second["answers"][0], case["rtol"])
+    except CaseError as error:
+        return {"verdict": "error", "why": str(error)}
+    return second if "answers" in first else first
+
+
+def judge(
+    seen: Record, truth: Record, case: Record, again: Callable[..., Record]
+) -> tuple[str, list[str]]:
     """The verdict, and the evidence for it."""
     if "answers" not in truth and seen.get("verdict") not in ("n/a", "not-run"):
         skipped = truth["verdict"] in ("n/a", "not-run")
@@ -153,27 +192,30 @@ def judge(seen: Record, truth: Record, case: Record) -> tuple[str, list[str]]:
     ][:2]
     if "verdict" in seen:
         return seen["verdict"], warned + [seen[key] for key in ("why", "where") if key in seen]
-    got, *valid = (
-        {key: value and Value(**value) for key, value in each.items()}
-        for each in seen["answers"] + truth["answers"]
-    )
+    (got,), (right, *valid) = seen["answers"], truth["answers"]
     try:
-        wrong, *others = (
-            [tensor for tensor in compare(got, each, case["rtol"]) if not is_right(tensor)]
-            for each in valid
-        )
+        compared, unsettled = at_first_sight(got, right, case["rtol"])
+        others = [all_right(compare(got, each, case["rtol"], None)) for each in valid]
     except CaseError as error:
         return "error", [str(error)]
+    if unsettled:
+        (compared,) = again(got, right).get("answers", [compared])
+    wrong = [tensor for tensor in compared["tensors"] if not is_right(tensor)]
+    doubts = [compared["detail"]] if compared["detail"] else []
     if not wrong and keeps_growing(seen["graphs"]):
         return "leaks", [f"graphs alive at each step: {seen['graphs']}"]
     if not wrong:
-        return "warns" if warned else "ok", warned
-    evidence = warned + [
-        f"{t['name']}: got {t['got'] or None}, expected {t['expected'] or None}"
-        + (f" (relative error {t['error']:.3g})" if "error" in t else "")
-        for t in wrong[:3]
-    ]
-    valid_too = [] in others if others else not any("fault" in tensor for tensor in wrong)
+        return "warns" if warned else "ok", doubts + warned
+    evidence = (
+        doubts
+        + warned
+        + [
+            f"{t['name']}: got {t['got'] or None}, expected {t['expected'] or None}"
+            + (f" (relative error {t['error']:.3g})" if "error" in t else "")
+            for t in wrong[:3]
+        ]
+    )
+    valid_too = any(others) if others else not any("fault" in tensor for tensor in wrong)
     if case["kind"] == "convention" and valid_too:
         return "differs", evidence
     return "warns-wrong" if warned else "silent-wrong", evidence
@@ -208,8 +250,9 @@ def main(case: Record, arguments: list[str] | None) -> None:
         elif absent:
             verdict, evidence = "not-run", [f"needs: pip install {' '.join(map(repr, absent))}"]
         else:
-            truth = truth or isolated("expected", options, case)
-            verdict, evidence = judge(isolated(name, options, case), truth, case)
+            truth = truth or repeated(options, case)
+            run = partial(isolated, name, options, case)
+            verdict, evidence = judge(run(), truth, case, run)
         print(f"\n{name}: {verdict}")
         for text in evidence:
             text = " ".join(text.split())

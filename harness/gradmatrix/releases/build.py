@@ -105,13 +105,16 @@ def acquire(recipe: Recipe, site: Site, resolved: Resolution | None = None) -> s
     return lease
 
 
+def layer_folder(owner: str, packages: Sequence[str]) -> Path:
+    return store.layers_of(owner) / hashlib.sha256(repr(sorted(packages)).encode()).hexdigest()[:10]
+
+
 def layer(owner: str, python: Path, packages: Sequence[str], index: uv.Index, site: Site) -> Path:
     """A folder with `packages`, and whatever they need that the environment lacks.
 
     What the environment holds keeps its version, unless `packages` names it.
     """
-    digest = hashlib.sha256(repr(sorted(packages)).encode()).hexdigest()[:10]
-    folder = store.layers_of(owner) / digest
+    folder = layer_folder(owner, packages)
     if folder.is_dir():
         return folder
     with _building(site) as draft:

@@ -28,8 +28,7 @@ def of_run(sheets: Sequence[Sheet], cases: Sequence[Case]) -> Iterator[File]:
     sources = _sources(blocks, cases)
     yield "matrix.md", markdown.render(sheets, blocks)
     yield "lessons/gradmatrix.css", html.fill("site.css")
-    paths = sorted(REPORTS.glob("results/torch-*-cpu.json"))
-    known = results.read(paths[0]).cases if paths else {}
+    known = results.published_cases()
     taught = set()
     for block in blocks:
         path = f"lessons/{block.case}.html"

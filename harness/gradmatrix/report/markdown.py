@@ -45,10 +45,11 @@ def fill(template: str, **values: Any) -> str:
 
 def _evidence(row: Row) -> Iterator[tuple[Cell, list[str]]]:
     for span in row.spans:
-        if span.verdict not in (Verdict.OK, Verdict.NOT_APPLICABLE):
+        if span.verdict is not Verdict.NOT_APPLICABLE:
             for _, cells in groupby(span.cells, key=evidence.story):
                 cell = next(cells)
-                yield cell, evidence.lines(cell)
+                if cell.reason or cell.verdict is not Verdict.OK:
+                    yield cell, evidence.lines(cell)
 
 
 def _transitions(blocks: Sequence[Block]) -> list[tuple[str, list[tuple[Cell, Cell]]]]:

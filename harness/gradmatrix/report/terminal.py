@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import click
@@ -65,7 +66,7 @@ def rows(every: Sequence[Row]) -> Iterator[str]:
 def _evidence(row: Row, short: dict[str, str]) -> Iterator[str]:
     """Once for each stretch of releases that tell the same story."""
     for span in row.spans:
-        if span.verdict is Verdict.OK or span.verdict in UNMEASURED:
+        if span.verdict in UNMEASURED:
             continue
         for _, cells in groupby(span.cells, key=evidence.story):
             cell = next(cells)
@@ -80,12 +81,13 @@ def _block(block: Block, short: dict[str, str], devices: bool, brief: bool) -> I
     yield from (click.style(line, bold=True) for line in wrap(heading, hang=4))
     for row in block.rows:
         yield from _verdicts(row, devices)
-        if not brief:
-            yield from _evidence(row, short)
+        # An `ok` with a reason is a qualified one, which must never be shown bare.
+        qualified = [span for span in row.spans if span.verdict is Verdict.OK]
+        yield from _evidence(replace(row, spans=qualified) if brief else row, short)
 
 
-def summary(sheets: Sequence[Sheet]) -> Iterator[str]:
-    """Why cells were not run, and how many have each verdict."""
+def not_run(sheets: Sequence[Sheet]) -> Iterator[str]:
+    """Why cells were not run."""
     every = table.releases(sheets)
     short = table.labels(every)
     reasons: dict[str, set[str]] = defaultdict(set)
@@ -96,6 +98,10 @@ def summary(sheets: Sequence[Sheet]) -> Iterator[str]:
     for reason, names in reasons.items():
         where = "" if reason.startswith("torch ") else f" on {table.stretches(names, every, short)}"
         yield from wrap(f"not-run{where}: {plain(reason)}")
+
+
+def summary(sheets: Sequence[Sheet]) -> Iterator[str]:
+    yield from not_run(sheets)
     yield from wrap(table.tally(sheets))
 
 

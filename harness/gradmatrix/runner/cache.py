@@ -1,5 +1,7 @@
 """Observations already made, so that an edit re-runs one case and a killed run resumes.
 
+Only the corpus is cached: a user's file may depend on anything.
+
 Each environment and device has an append-only log. A line torn by a kill is skipped on reading.
 """
 
@@ -20,15 +22,15 @@ import msgspec
 from gradmatrix.corpus.case import Case
 from gradmatrix.locations import PACKAGE, home
 from gradmatrix.observation import Observation
-from gradmatrix.results import Environment
+from gradmatrix.results import Environment, published_cases
 from gradmatrix.runner import gpu
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.job import Settings
-from gradmatrix.worker.observe import stamp
 
 _CPUINFO = Path("/proc/cpuinfo")
 _STEERS_TORCH = re.compile(
-    r"(PY)?TORCH|(ATEN|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUBLAS|CUDNN|NVIDIA_TF32)_"
+    r"(PY)?TORCH|(ATEN|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUBLAS|CUDNN|NVIDIA_TF32|NPY|GLOO|WANDB)_"
+    r"|(DY)?LD_|CUDA_(?!VISIBLE)|(CC|CXX)$"
 )
 
 
@@ -37,8 +39,6 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     environment: Environment
     observation: Observation
     seconds: float
-    inputs: dict[str, str] = {}
-    """The user's own modules and data files that it read, and their stamps."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,13 @@ def log_for(environment: str, device: str, settings: Settings) -> Log:
 
 
 def key(case: Case, variant: str) -> str:
-    # A user's file may behave differently in another folder, beside other modules.
-    return f"{case.id if case.topic else ascii(str(case.path))} {case.hash} {variant}"
+    return f"{case.id} {case.hash} {variant}"
 
 
-def is_fresh(entry: Entry, settings: Settings) -> bool:
-    unchanged = all(stamp(path) == before for path, before in entry.inputs.items())
-    return unchanged and entry.seconds <= settings.timeout
+def is_known(case: Case) -> bool:
+    """Whether it is a published case, which the tests hold to depending on its source alone."""
+    record = published_cases().get(case.id)
+    return record is not None and (record.topic, record.hash) == (case.topic, case.hash)
 
 
 def is_lasting(verdict: Verdict, observation: Observation) -> bool:

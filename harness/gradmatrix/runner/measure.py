@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -13,8 +15,9 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
+from gradmatrix import results
 from gradmatrix.corpus.case import Case
-from gradmatrix.errors import UnavailableError
+from gradmatrix.errors import GradmatrixError, UnavailableError
 from gradmatrix.observation import Observation, Outcome
 from gradmatrix.releases import build
 from gradmatrix.releases.uv import Index
@@ -23,12 +26,14 @@ from gradmatrix.runner import cache, drive, gpu, targets
 from gradmatrix.runner.targets import Target
 from gradmatrix.sizes import GB
 from gradmatrix.verdict import judge
-from gradmatrix.worker.job import CONTROL, EXPECTED, Record, Settings, Task
+from gradmatrix.worker.job import CONTROL, CPU_ONLY, EXPECTED, Record, Settings, Task
+
+_NOT_REACHED = Observation(Outcome.UNAVAILABLE, "the run was stopped before it came to this cell")
 
 
 def default_settings() -> Settings:
     if sys.platform == "linux":
-        fork, cores = True, len(os.sched_getaffinity(0))
+        fork, cores = hasattr(os, "fork"), len(os.sched_getaffinity(0))
     else:
         # Windows has no fork, and macOS's system libraries do not survive one.
         fork, cores = False, os.cpu_count() or 1
@@ -41,6 +46,10 @@ class Options:
     devices: tuple[str, ...] = ("cpu",)
     use_cache: bool = True
     index: Index = field(default_factory=Index)
+    resume: Path | None = None
+    """A results folder whose measured cells are taken as they are."""
+    save: Callable[[Sheet], None] = lambda sheet: None
+    """Given each unfinished sheet about once a second."""
 
 
 @dataclass
@@ -55,6 +64,7 @@ class Column:
     environment: Environment | None = None
     seen: dict[tuple[str, str], Observation] = field(default_factory=dict)
     cached: int = 0
+    resumed: Environment | None = None
 
     def pending(self) -> list[tuple[Case, str]]:
         cells = ((case, variant) for case in self.cases for variant in case.variants)
@@ -72,12 +82,26 @@ class Column:
         cells = []
         for case in self.cases:
             for variant in case.variants:
-                seen = self.seen[case.id, variant]
+                seen = self.seen.get((case.id, variant), _NOT_REACHED)
                 said = judge(seen, case.rules)
                 where = (case.id, variant, torch, self.device)
                 cells.append(Cell(*where, said.verdict, seen, said.reason, said.relevant))
         records = {c.id: CaseRecord(c.hash, c.topic, c.title, c.rules.kind) for c in self.cases}
         return Sheet(FORMAT, torch, self.device, self.environment, records, cells)
+
+
+def _resume(column: Column, path: Path) -> None:
+    if not path.exists():
+        return
+    sheet = results.read(path)
+    earlier = {(cell.case, cell.variant): cell for cell in sheet.cells}
+    for case, variant in column.pending():
+        cell = earlier.get((case.id, variant))
+        same = cell and cache.is_known(case) and sheet.cases[case.id].hash == case.hash
+        if cell and same and cache.is_lasting(cell.verdict, cell.observation):
+            column.note(case, variant, cell.observation)
+            column.environment = column.resumed = sheet.environment
+            column.cached += 1
 
 
 def plan(
@@ -91,22 +115,27 @@ def plan(
     if device == "cuda" and not gpu.visible() and not isinstance(target.source, Path):
         column.give_up(gpu.NO_GPU)
     entries = column.log.read() if options.use_cache else {}
+    if options.resume:
+        _resume(column, results.path_of(options.resume, str(target), device))
     for case, variant in column.pending():
-        entry = entries.get(cache.key(case, variant))
+        entry = entries.get(cache.key(case, variant)) if cache.is_known(case) else None
         if case.problem:
             column.note(case, variant, Observation(Outcome.FAULTY, case.problem))
-        elif entry and cache.is_fresh(entry, options.settings):
+        elif entry and entry.seconds <= options.settings.timeout:
             column.note(case, variant, entry.observation)
             column.environment = entry.environment
             column.cached += 1
         elif need := case.unmet_need(variant, target.version):
             column.note(case, variant, Observation(Outcome.SKIPPED, f"needs {need}"))
+        elif device != "cpu" and case.topic and case.settings.cpu_only:
+            column.note(case, variant, Observation(Outcome.SKIPPED, CPU_ONLY))
     return column
 
 
 def _tasks(
-    columns: Sequence[Column], layer: Callable[[tuple[str, ...]], Path]
+    columns: Sequence[Column], layer: Callable[[tuple[str, ...]], Path | None]
 ) -> list[tuple[Task, Column, Case | None]]:
+    """The pending cells, but for those whose packages `layer` puts off by giving None."""
     found: list[tuple[Task, Column, Case | None]] = []
 
     def add(column: Column, case: Case, function: str, after: int) -> int:
@@ -120,8 +149,10 @@ def _tasks(
             case.source,
             case.settings.rtol,
             volatile=function in case.settings.volatile,
-            watch_inputs=not case.topic,
             layer=str(layer(packages)) if packages else None,
+            script=case.is_script,
+            # Every release has repeated the answer of a published case.
+            repeat=not cache.is_known(case),
         )
         found.append((task, column, case))
         return task.number
@@ -130,15 +161,17 @@ def _tasks(
         control = len(found)
         found.append((Task(control, CONTROL, column.device), column, None))
         for case, cells in groupby(column.pending(), key=lambda cell: cell[0]):
-            expected = None
+            before = control if case.is_script else None
             for _, variant in cells:
                 try:
-                    expected = (
-                        add(column, case, EXPECTED, control) if expected is None else expected
-                    )
-                    add(column, case, variant, expected)
+                    wanted = filter(None, map(case.settings.packages_of, (EXPECTED, variant)))
+                    if all(map(layer, wanted)):
+                        before = add(column, case, EXPECTED, control) if before is None else before
+                        add(column, case, variant, before)
                 except UnavailableError as error:
                     column.note(case, variant, Observation(Outcome.UNAVAILABLE, str(error)))
+        if len(found) == control + 1:
+            found.pop()
     return found
 
 
@@ -152,6 +185,11 @@ def _accept_control(column: Column, event: Record) -> None:
         return
     gpus = gpu.visible() if column.device == "cuda" else None
     column.environment = Environment(**event["environment"], driver=gpus.driver if gpus else None)
+    if column.resumed and column.resumed != column.environment:
+        raise GradmatrixError(
+            f"--resume: the earlier results of torch {column.target} {column.device} come from "
+            "another build, GPU or driver. Run without --resume, into another --out."
+        )
     actual = Version(column.environment.build).public
     if Version(actual) != column.target.version:
         column.environment = None
@@ -164,32 +202,57 @@ def _accept_control(column: Column, event: Record) -> None:
 def _accept_cell(column: Column, case: Case, variant: str, event: Record) -> None:
     seen = msgspec.convert(event, Observation)
     column.note(case, variant, seen)
-    if column.environment and cache.is_lasting(judge(seen, case.rules).verdict, seen):
+    if (
+        case.topic
+        and column.environment
+        and cache.is_lasting(judge(seen, case.rules).verdict, seen)
+    ):
         key = cache.key(case, variant)
         seconds = round(event["seconds"], 2)
-        column.log.append(cache.Entry(key, column.environment, seen, seconds, event["inputs"]))
+        column.log.append(cache.Entry(key, column.environment, seen, seconds))
 
 
 def measure(columns: Sequence[Column], python: Path, options: Options, site: build.Site) -> None:
     """Run the pending cells of one target's columns, caching each as it ends."""
     target = columns[0].target
-    tasks = _tasks(
-        columns, lambda packages: build.layer(target.name, python, packages, options.index, site)
-    )
     total = sum(len(column.pending()) for column in columns)
-    if not total:
-        return
-    site.status(f"running {total} cells")
     variables = targets.variables(managed=not isinstance(target.source, Path))
-    done = 0
-    with closing(
-        drive.events(python, variables, options.settings, [t[0] for t in tasks])
-    ) as events:
-        for event in events:
-            task, column, case = tasks[event["task"]]
-            if case is None:
-                _accept_control(column, event)
-                continue
-            _accept_cell(column, case, task.function, event)
-            done += 1
-            site.status(f"running, {done} of {total} cells done")
+    failures: list[UnavailableError] = []
+
+    def installed(packages: tuple[str, ...]) -> Path | None:
+        folder = build.layer_folder(target.name, packages)
+        return folder if folder.is_dir() else None
+
+    def install(packages: tuple[str, ...]) -> Path:
+        if failures:
+            raise UnavailableError(f"could not install {', '.join(packages)}: there is no network.")
+        try:
+            return build.layer(target.name, python, packages, options.index, site)
+        except UnavailableError as error:
+            # Each try takes many seconds, which a borrowed GPU may not have.
+            failures.extend(
+                [error] * bool(re.search(r"dns error|client error \(Connect", str(error)))
+            )
+            raise
+
+    site.status(f"running {total} cells")
+    done, saved, due = 0, 0, 0.0
+    # What needs an install comes last, so that a machine with no network loses no time on it.
+    for layer in (installed, install):
+        if not (tasks := _tasks(columns, layer)):
+            continue
+        events = drive.events(python, variables, options.settings, [task for task, *_ in tasks])
+        with closing(events):
+            for event in events:
+                if event["task"] is not None:
+                    task, column, case = tasks[event["task"]]
+                    if case is None:
+                        _accept_control(column, event)
+                        continue
+                    _accept_cell(column, case, task.function, event)
+                    done += 1
+                    site.status(f"running, {done} of {total} cells done")
+                if done > saved and time.monotonic() > due:
+                    for column in columns:
+                        options.save(column.sheet())
+                    saved, due = done, time.monotonic() + 1

@@ -12,18 +12,18 @@ import re
 import sys
 import tempfile
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterator
 from unittest import SkipTest
 
 import numpy
 import torch
 
-from gradmatrix.worker import compare, control, observe
-from gradmatrix.worker.compare import CaseError
-from gradmatrix.worker.job import CONTROL, EXPECTED, Record, Settings, Task
-from gradmatrix.worker.text import scrub
+from gradmatrix.worker import compare, control, noise, observe, returned, rounding
+from gradmatrix.worker.job import CONTROL, CPU_ONLY, EXPECTED, OF_PLATFORM, Record, Settings, Task
+from gradmatrix.worker.returned import CaseError
 
 if sys.platform == "linux":
     import resource
@@ -31,6 +31,11 @@ if sys.platform == "linux":
 # At import, so that forked children inherit the state: seeding torch takes 4 ms.
 numpy.random.seed(0)
 torch.manual_seed(0)
+
+NOTHING_COMPARED = (
+    "the script ran to its end, but no gradient was compared. "
+    "For that, define `broken()` and `expected()`"
+)
 
 _OUT_OF_MEMORY = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|Cannot allocate memory"
@@ -63,8 +68,10 @@ def _isolate(task: Task, settings: Settings, folder: Path) -> None:
 
 def _load(task: Task) -> ModuleType:
     """Run the source that the controller hashed, not whatever the file holds by now."""
-    module = ModuleType("gradmatrix_case")
+    module = ModuleType("__main__" if task.script else "gradmatrix_case")
     module.__file__ = task.path
+    # Kept, or the entry point's globals would be cleared under it.
+    sys.modules.setdefault("gradmatrix.worker.boot", sys.modules["__main__"])
     sys.modules[module.__name__] = module
     # Last, so that a stray `copy.py` beside the file shadows nothing.
     sys.path.append(str(Path(task.path).parent))
@@ -74,48 +81,99 @@ def _load(task: Task) -> ModuleType:
     return module
 
 
-def _call(module: ModuleType, name: str, device: str, variant: bool) -> Any:
+@contextmanager
+def _on(device: str, folder: Path) -> Iterator[None]:
+    """The time limit does not count waking a GPU."""
+    if device != "cpu":
+        (folder / "started").unlink()
+        control.wake(device)
+        (folder / "started").touch()
+    yield
+    control.synchronise(device)
+
+
+def _call(module: ModuleType, name: str, task: Task, folder: Path) -> Any:
     function = getattr(module, name, None)
     if not callable(function):
         raise CaseError("is not a function once the file has been imported")
     signature = inspect.signature(function)
-    arguments = {"device": device} if "device" in signature.parameters else {}
-    if variant and device != "cpu" and not arguments:
-        raise SkipTest("it takes no `device`, so it runs on the CPU only")
+    arguments = {"device": task.device} if "device" in signature.parameters else {}
+    if task.device != "cpu" and not arguments and name not in (EXPECTED, "alternatives"):
+        raise SkipTest(CPU_ONLY)
     try:
         signature.bind(**arguments)
     except TypeError as error:
         raise CaseError(f"may take only `device`, but is {error}") from None
-    returned = function(**arguments)
-    control.synchronise(device)
-    return returned
+    with _on(arguments.get("device", "cpu"), folder):
+        return function(**arguments)
 
 
 def _expected(module: ModuleType, task: Task, folder: Path) -> Record:
-    right = compare.reference(_call(module, EXPECTED, task.device, variant=False))
+    right = returned.reference(_call(module, EXPECTED, task, folder))
+    stored = folder.parent / f"reference-{task.number}"
+    if task.again:
+        compare.require_repeat(pickle.loads(stored.read_bytes())[0], right, task.rtol)
+        return {}
     others = None
     if callable(getattr(module, "alternatives", None)):
-        answers = _call(module, "alternatives", task.device, variant=False)
-        others = [compare.reference(answer) for answer in answers]
-    (folder.parent / f"reference-{task.number}").write_bytes(pickle.dumps((right, others), 4))
-    return {}
+        others = list(map(returned.reference, _call(module, "alternatives", task, folder)))
+    stored.write_bytes(pickle.dumps((right, others), 4))
+    return {"again": task.repeat}
 
 
 def _variant(module: ModuleType, task: Task, folder: Path) -> Record:
-    got = compare.values(_call(module, task.function, task.device, variant=True))
+    answer = _call(module, task.function, task, folder)
+    got = returned.values(answer, getattr(module, task.function))
     kit = sys.modules.get("gradmatrix.kit")
     record: Record = {"live_graphs": kit.live_graph_counts() if kit else []}
     stored = folder.parent / f"reference-{task.after}"
     if not stored.exists():
         return record
     right, others = pickle.loads(stored.read_bytes())
-    tensors = compare.compare(got, right, task.rtol)
+    compared, unsettled = compare.at_first_sight(got, right, task.rtol)
     if others is not None:
         record["alternative"] = any(
-            all(map(compare.is_right, compare.compare(got, other, task.rtol))) for other in others
+            compare.all_right(compare.compare(got, other, task.rtol, None)) for other in others
         )
-    record["tensors"] = list(map(compare.without_values, tensors)) if task.volatile else tensors
-    return record
+    if task.volatile and not compare.all_right(compared):
+        return {**record, "tensors": list(map(compare.without_values, compared["tensors"]))}
+    if unsettled:
+        (folder.parent / f"unsettled-{task.number}").write_bytes(pickle.dumps((got, right), 4))
+    return {**record, **compared, "again": unsettled}
+
+
+def _settle(task: Task, settings: Settings, folder: Path) -> Record:
+    got, right = pickle.loads((folder.parent / f"unsettled-{task.number}").read_bytes())
+    loaded, beside = set(sys.modules), f"{Path(task.path).parent}{os.sep}"
+    dtype = torch.get_default_dtype()
+
+    def call(of_expected: bool) -> Any:
+        for name in set(sys.modules) - loaded:
+            file = str(getattr(sys.modules[name], "__file__", ""))
+            if file.startswith(beside) and "-packages" not in file:
+                del sys.modules[name]
+        torch.set_default_dtype(dtype)
+        for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+            seed(0)
+        with torch.enable_grad():
+            return _call(_load(task), EXPECTED if of_expected else task.function, task, folder)
+
+    return rounding.settle(call, got, right, task.rtol, settings.timeout / 4)
+
+
+def _script(task: Task) -> Record:
+    if task.device != "cpu":
+        raise SkipTest(CPU_ONLY)
+    try:
+        _load(task)
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+    return {"detail": NOTHING_COMPARED}
+
+
+def _lacks_distributed(message: str) -> bool:
+    return "distributed" in message and not torch.distributed.is_available()
 
 
 def _lacks_torchvision(error: BaseException) -> bool:
@@ -131,6 +189,8 @@ def _lacks_torchvision(error: BaseException) -> bool:
 def _failure(error: BaseException, task: Task, folder: Path, imported: bool) -> Record:
     seen = observe.exception(error, task, folder)
     message = seen["message"]
+    if noise.OF_THE_PLATFORM.search(message) or _lacks_distributed(message):
+        return {"outcome": "unavailable", "detail": f"{OF_PLATFORM}: {message}"}
     if isinstance(error, SkipTest):
         return {"outcome": "skipped", "detail": message}
     if isinstance(error, CaseError):
@@ -156,17 +216,18 @@ def run(task: Task, settings: Settings, folder: Path) -> None:
     os.ftruncate(2, 0)  # a spawned child has printed whatever importing torch prints
     _isolate(task, settings, folder)
     observe.record_warnings(task, folder)
-    inputs = observe.watch_inputs(folder.parent) if task.watch_inputs else dict
-    imported = task.function == CONTROL
+    imported = task.function == CONTROL or task.script
     record: Record
     try:
-        try:
-            control.prepare(task.device, settings.threads)
-        except RuntimeError as error:
-            raise control.DeviceError(scrub(str(error), "", folder)) from error
+        control.prepare(task.device, settings.threads)
         (folder / "started").touch()
         if task.function == CONTROL:
-            record = {"environment": control.run(task.device)}
+            with _on(task.device, folder):
+                record = {"environment": control.run(task.device)}
+        elif task.script:
+            record = _script(task)
+        elif task.again and task.function != EXPECTED:
+            record = _settle(task, settings, folder)
         else:
             module = _load(task)
             imported = True
@@ -176,5 +237,4 @@ def run(task: Task, settings: Settings, folder: Path) -> None:
         record = _failure(error, task, folder, imported)
     # A process that the variant forked may come back through here as well.
     if os.getpid() == me:
-        text = json.dumps({**record, "inputs": inputs()})
-        (folder / "result").write_text(text, encoding="utf-8")
+        (folder / "result").write_text(json.dumps(record), encoding="utf-8")

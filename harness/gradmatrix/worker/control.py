@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 import sys
 
 import numpy
@@ -27,12 +28,20 @@ def can_drive(architectures: list[str], capability: tuple[int, int]) -> bool:
     return not architectures
 
 
+def _architectures() -> list[str]:
+    """1.4 and 1.5 name them only in their build flags."""
+    if hasattr(torch.cuda, "get_arch_list"):
+        return torch.cuda.get_arch_list()
+    # Their PTX does not count: compiling it for a newer GPU takes minutes, in every process.
+    return sorted(set(re.findall(r"\bsm_\d+", torch.__config__.show())))
+
+
 def _require_cuda() -> None:
     if not torch.cuda.is_available():
         if not (torch.version.cuda or getattr(torch.version, "hip", None)):
             raise DeviceError(f"torch {torch.__version__} is a build without CUDA")
         raise DeviceError(f"this CUDA {torch.version.cuda} build finds no GPU that it can use")
-    architectures: list[str] = getattr(torch.cuda, "get_arch_list", list)()
+    architectures = _architectures()
     major, minor = torch.cuda.get_device_capability()
     if not can_drive(architectures, (major, minor)):
         raise DeviceError(
@@ -42,17 +51,25 @@ def _require_cuda() -> None:
 
 
 def prepare(device: str, threads: int) -> None:
+    """Starts no CUDA context."""
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
     if device == "cpu":
         return
-    _require_cuda()
-    torch.zeros(1, device=device)
     # TF32 keeps 10 bits of a float32's 23: every convolution would look wrong.
     if hasattr(torch.backends.cudnn, "allow_tf32"):
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
+
+
+def wake(device: str) -> None:
+    """Start the CUDA context, which takes seconds and hundreds of megabytes."""
+    try:
+        _require_cuda()
+        torch.zeros(1, device=device)
+    except RuntimeError as error:
+        raise DeviceError(str(error)) from error
 
 
 def synchronise(device: str) -> None:

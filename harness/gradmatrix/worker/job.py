@@ -12,6 +12,9 @@ Record = Dict[str, Any]
 
 CONTROL = "<control>"
 EXPECTED = "expected"
+CPU_ONLY = "it takes no `device`, so it runs on the CPU only"
+OF_PLATFORM = "this platform cannot run it"
+"""How the reason of such a cell begins."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,13 @@ class Task:
     source: str = ""
     rtol: float | None = None
     volatile: bool = False
-    watch_inputs: bool = False
     layer: str | None = None
+    script: bool = False
+    """The file is a plain script: running it is the whole of the variant."""
+    repeat: bool = False
+    """For `expected`: check in a second process that it gives the same answer."""
+    again: bool = False
+    """This is that second process, or the one that measures a variant's rounding."""
 
 
 @dataclass(frozen=True)

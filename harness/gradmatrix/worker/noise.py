@@ -24,7 +24,17 @@ OF_THE_MACHINE = re.compile(
     r"|Unable to resolve hostname to a \(local\) address|use of fork\(\) may lead to deadlocks"
     r"|This DataLoader will create \d+ worker|'pin_memory' argument is set as true but no"
     r"|Failed to load image Python extension|There is an imbalance between your GPUs"
-    r"|triton not found"
+    r"|triton not found|but there was no current CUDA context"
+)
+
+# Raised where the system, the Python or the build lacks what the code needs.
+OF_THE_PLATFORM = re.compile(
+    r"which this platform lacks|this build has no torch\.distributed"
+    r"|not yet supported for torch\.compile|(Dynamo|torch\.compile) is not supported on"
+    r"|No working C\+\+ compiler|Compiler: \S+ is not found|Distributed package doesn't have"
+    r"|not compiled with (MKL|MKLDNN)|MKL-?DNN build is disabled"
+    r"|module 'os' has no attribute 'fork'|cannot find context for 'fork'"
+    r"|No module named 'torch\._C\._distributed"
 )
 
 

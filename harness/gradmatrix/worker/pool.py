@@ -13,9 +13,11 @@ import os
 import shutil
 import signal
 import sys
+import time
 import warnings
 from collections import defaultdict, deque
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Generator, Iterator
 
@@ -43,8 +45,19 @@ def _preload(tasks: list[Task]) -> None:
     gc.enable()
 
 
+def _after_second(task: Task, first: Record, second: Record) -> Record:
+    """If measuring a variant's rounding fails, its first record says that it was not measured."""
+    if task.function == EXPECTED:
+        return second
+    return {**first, **{key: second[key] for key in ("tensors", "detail") if "tensors" in second}}
+
+
 def _outcomes(
-    folder: Path, settings: Settings, tasks: list[Task], abandoned: Callable[[], bool]
+    folder: Path,
+    settings: Settings,
+    tasks: list[Task],
+    abandoned: Callable[[], bool],
+    beat: Callable[[], None] = lambda: None,
 ) -> Generator[tuple[Task, Record], None, None]:
     """Run every task after the one it follows, and yield each as it ends."""
     followers = defaultdict(list)
@@ -52,8 +65,10 @@ def _outcomes(
         followers[task.after].append(task)
     ready = deque(followers[None])
     running: list[processes.Child] = []
+    first: dict[int, Record] = {}
     try:
         while (ready or running) and not abandoned():
+            beat()
             while len(running) < settings.jobs:
                 gpu_full = sum(c.task.device != "cpu" for c in running) >= settings.gpu_jobs
                 chosen = next((t for t in ready if t.device == "cpu" or not gpu_full), None)
@@ -68,6 +83,12 @@ def _outcomes(
                     continue
                 running.remove(child)
                 processes.kill_orphans(spare=running)
+                if record.pop("again", False):
+                    first[child.task.number] = record
+                    ready.appendleft(replace(child.task, again=True))
+                    continue
+                if child.task.again:
+                    record = _after_second(child.task, first.pop(child.task.number), record)
                 if child.task.function != CONTROL or record["outcome"] == "returned":
                     # In front, so that a case is finished, and cached, before the next begins.
                     ready.extendleft(reversed(followers[child.task.number]))
@@ -89,9 +110,8 @@ def _events(outcomes: Iterator[tuple[Task, Record]]) -> Iterator[Record]:
             controls[task.device] = record
         else:
             noise.mark(record["warnings"], controls[task.device]["warnings"])
-            reference = references[task.after]
-            record["inputs"] = {**reference.get("inputs", {}), **record.get("inputs", {})}
-            if reference["outcome"] != "returned":
+            reference = references.get(task.after)
+            if reference and reference["outcome"] != "returned":
                 record["reference"] = reference
         yield {"task": task.number, **record}
 
@@ -102,10 +122,20 @@ def main(folder: Path) -> None:
     os.dup2(2, 1)
     abandoned = processes.prepare_parent(events.fileno())
     settings, tasks = job.load(folder / "job.json")
+    settings = replace(settings, fork=settings.fork and hasattr(os, "fork"))
     if settings.fork:
         _preload(tasks)
     processes.listen()
-    outcomes = _outcomes(folder, settings, tasks, abandoned)
+    last = time.monotonic()
+
+    def beat() -> None:
+        """An event with no task, so that the controller saves even while a child hangs."""
+        nonlocal last
+        if time.monotonic() - last > 1:
+            last = time.monotonic()
+            print(json.dumps({"task": None}), file=events, flush=True)
+
+    outcomes = _outcomes(folder, settings, tasks, abandoned, beat)
     try:
         with suppress(BrokenPipeError):
             for event in _events(outcomes):

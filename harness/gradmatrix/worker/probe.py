@@ -24,16 +24,22 @@ def torch_version(folder: str) -> str:
 
 
 def fingerprint(folders: list[str]) -> str:
-    """Changes when anything is installed or removed, or a file in `folders` is touched."""
-    facts = [sys.version, sys.prefix]
+    """Changes when anything is installed or removed, or when a file is touched that is in
+    `folders`, is a module at the top of the path, or ran at start-up, as `sitecustomize` does."""
+    facts = [sys.version, sys.prefix, *sys.path]
+    loaded = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    files = sorted(file for file in loaded if file and file != __file__)
     for entry in filter(os.path.isdir, sys.path):
-        facts.extend(sorted(set(os.listdir(entry)) - {"__pycache__"}))
+        names = sorted(set(os.listdir(entry)) - {"__pycache__"})
+        facts += names
+        files += [os.path.join(entry, name) for name in names if name.endswith((".py", ".pth"))]
     for folder in folders:
         for root, children, names in os.walk(folder):
             children[:] = sorted(set(children) - {"__pycache__", "include"})
-            for path in (os.path.join(root, name) for name in sorted(names)):
-                status = os.stat(path) if os.path.exists(path) else os.lstat(path)
-                facts.append(repr((path, status.st_size, status.st_mtime_ns)))
+            files += [os.path.join(root, name) for name in sorted(names)]
+    for path in filter(os.path.exists, files + list(filter(os.path.isfile, sys.path))):
+        status = os.stat(path)
+        facts.append(repr((path, status.st_size, status.st_mtime_ns)))
     return hashlib.sha256(repr(facts).encode("utf-8", "replace")).hexdigest()[:16]
 
 

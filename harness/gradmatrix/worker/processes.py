@@ -180,7 +180,7 @@ def _elapsed(child: Child, settings: Settings) -> tuple[float, bool]:
     try:
         seconds = time.time() - (child.folder / "started").stat().st_mtime
     except OSError:
-        return 0.0, time.time() - child.launched > STARTUP_LIMIT
+        return 0.0, time.time() - child.launched > STARTUP_LIMIT + settings.timeout
     return seconds, seconds > (
         STARTUP_LIMIT if child.task.function == CONTROL else settings.timeout
     )

@@ -1,0 +1,83 @@
+"""What a run of the whole corpus comes to, on one screen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import click
+
+from gradmatrix.corpus import threads
+from gradmatrix.corpus.case import role
+from gradmatrix.report import table, terminal
+from gradmatrix.report.evidence import counted
+from gradmatrix.report.table import Row
+from gradmatrix.report.terminal import wrap
+from gradmatrix.results import Sheet
+from gradmatrix.verdict import UNMEASURED, Kind, Verdict
+
+_MOST_REASON_LINES = 6
+
+
+def _what_ran(ran: Sequence[Sheet]) -> Iterator[str]:
+    for device in sorted({sheet.device for sheet in ran}):
+        names = [sheet.torch for sheet in ran if sheet.device == device]
+        cases = {
+            c.case
+            for s in ran
+            if s.device == device
+            for c in s.cells
+            if c.verdict not in UNMEASURED
+        }
+        where = ", ".join(names)
+        if len(names) > 6:
+            where = f"{names[0]} to {names[-1]} ({len(names)} releases)"
+        yield from wrap(f"Ran {counted(len(cases), 'case')} on {device}, on torch {where}.")
+
+
+def _threads(ran: Sequence[Sheet]) -> Iterator[str]:
+    device = ran[0].device
+    blocks = {b.case: b for b in table.blocks([sheet for sheet in ran if sheet.device == device])}
+    yield click.style(f"The broken code of the five forum threads, on {device}:", bold=True)
+    for title, names in threads.THREADS.items():
+        yield title
+        for name in filter(blocks.__contains__, names):
+            row = blocks[name].rows[0]
+            measured = [span for span in row.spans if span.verdict not in UNMEASURED]
+            yield from terminal.rows([Row(name, device, measured or row.spans)])
+
+
+def _silent(sheet: Sheet) -> Iterator[str]:
+    cells = [cell for cell in sheet.cells if cell.verdict not in UNMEASURED]
+    silent = [cell for cell in cells if cell.verdict is Verdict.SILENT_WRONG]
+    cases = {cell.case for cell in silent if role(cell.variant) == "broken"}
+    kinds = Counter(sheet.cases[name].kind for name in cases)
+    parts = [
+        f"{counted(kinds[Kind.MISTAKE], 'mistake')} in user code",
+        f"{counted(kinds[Kind.DEFECT], 'defect')} in torch",
+        *[counted(kinds[Kind.CONVENTION], "convention")] * bool(kinds[Kind.CONVENTION]),
+    ]
+    fixes = sum(role(cell.variant) == "tempting" for cell in silent)
+    yield from wrap(
+        f"Silently wrong on {sheet.torch} {sheet.device}: {len(cases)} of "
+        f"{counted(len({cell.case for cell in cells}), 'case')} ({', '.join(parts)}), "
+        f"and {fixes} of the popular fixes."
+    )
+
+
+def render(sheets: Sequence[Sheet], without_cuda: str | None) -> Iterator[str]:
+    """`without_cuda` is why nothing was tried on CUDA, if that is so."""
+    ran = [s for s in sheets if any(cell.verdict not in UNMEASURED for cell in s.cells)]
+    yield from _what_ran(ran)
+    yield from wrap(table.tally(sheets))
+    if ran:
+        yield from ("", *_threads(ran), "")
+    for newest in {sheet.device: sheet for sheet in ran}.values():
+        yield from _silent(newest)
+    reasons = list(terminal.not_run(sheets))
+    yield from islice(reasons, _MOST_REASON_LINES)
+    if len(reasons) > _MOST_REASON_LINES:
+        yield "  ... --full gives the reason for every cell that was not run."
+    if without_cuda:
+        yield from wrap(f"CUDA is not-run: {without_cuda}.")
