@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,12 +18,14 @@ import psutil
 from gradmatrix.cli import invoke
 from gradmatrix.compare import runs
 from gradmatrix.compare.answer import Pass
+from gradmatrix.isolation.guard import Guard
 from gradmatrix.scripts.command import Request
 from gradmatrix.scripts.launch import Interpreter, Script, launch
 from gradmatrix.sizes import MB
 
 HEALTHY = Path(__file__).resolve().parents[1] / "tests" / "scripts" / "compare" / "healthy"
 STEPS, TIMEOUT = 5, 3600
+Ready = tuple[Guard, list[Interpreter]]
 
 # The fault: on the newer release, the gradient that reaches the encoder is too large by a share.
 FAULT = """
@@ -37,15 +39,17 @@ if torch.__version__.startswith("2"):
 
 
 @contextmanager
-def interpreters() -> Iterator[list[Interpreter]]:
-    request = Request((), "1.5,2.16", (), STEPS, (), (), TIMEOUT, None, None, None)
+def interpreters() -> Iterator[Ready]:
+    request = Request((), "1.5,2.16", (), STEPS, (), (), TIMEOUT, None, (), None, None, None, None)
     with ExitStack() as stack:
-        yield [stack.enter_context(request.interpreter(target)) for target in request.targets()]
+        found = [stack.enter_context(request.interpreter(target)) for target in request.targets()]
+        yield stack.enter_context(request.guard([])), found
 
 
-def plan_for(script: Path, ready: Sequence[Interpreter], precision: str) -> runs.Plan:
-    old, new = (runs.Side(str(each.target), each, Script(str(script))) for each in ready)
-    return runs.Plan((old, new), STEPS, TIMEOUT, 0, precision, lambda _: None)
+def plan_for(script: Path, ready: Ready, precision: str) -> runs.Plan:
+    guard, found = ready
+    old, new = (runs.Side(str(each.target), each, Script(str(script))) for each in found)
+    return runs.Plan(guard, (old, new), STEPS, TIMEOUT, 0, precision, lambda _: None)
 
 
 def told(seen: Pass) -> str:
@@ -86,30 +90,29 @@ def smallest() -> None:
                 click.echo(f"{precision}  fault {size:.0e}  {told(answer.deciding)}")
 
 
-def cost(action: Callable[[], object]) -> tuple[float, float, float]:
+def cost(action: Callable[[], object], folder: Path) -> tuple[float, float, float]:
     """Seconds, the peak memory of any one child in MB, and the peak size of temporary files."""
     memory, disk, done = [0], [0], threading.Event()
 
-    def sample(folder: Path) -> None:
+    def sample() -> None:
         while not done.wait(0.1):
             with suppress(psutil.Error, OSError):
-                memory.extend(child.memory_info().rss for child in psutil.Process().children())
-                disk.append(sum(path.stat().st_size for path in folder.glob("*/*/*/*")))
+                family = psutil.Process().children(recursive=True)
+                memory.extend(child.memory_info().rss for child in family)
+                disk.append(sum(path.stat().st_size for path in folder.glob("*/*/*")))
 
-    with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        threading.Thread(target=sample, args=(Path(tempfile.tempdir),)).start()
-        began = time.perf_counter()
-        try:
-            action()
-        finally:
-            done.set()
-            tempfile.tempdir = None
-        return time.perf_counter() - began, max(memory) / MB, max(disk) / MB
+    threading.Thread(target=sample).start()
+    began = time.perf_counter()
+    try:
+        action()
+    finally:
+        done.set()
+    return time.perf_counter() - began, max(memory) / MB, max(disk) / MB
 
 
 def unrecorded(plan: runs.Plan) -> None:
     for side in plan.sides:
-        launch(side.interpreter, side.script, runs.TOOL, {}, plan.steps, plan.timeout)
+        launch(plan.guard, side.interpreter, side.script, runs.TOOL, {}, plan.steps, plan.timeout)
 
 
 @benchmark.command()
@@ -123,7 +126,7 @@ def overhead(repeats: int) -> None:
             for precision in ("float32", "both"):
                 actions[precision] = partial(runs.compare, replace(plan, precision=precision))
             for label, action in actions.items():
-                costs = zip(*(cost(action) for _ in range(repeats)), strict=True)
+                costs = zip(*(cost(action, plan.guard.shared) for _ in range(repeats)), strict=True)
                 seconds, memory, disk = map(statistics.median, costs)
                 click.echo(
                     f"{name:<12}{steps:>3} steps  {label:<8}{seconds:6.1f} s"

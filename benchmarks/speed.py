@@ -13,14 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-import msgspec
 import psutil
+from msgspec.structs import replace
 
 from gradmatrix import results
 from gradmatrix.cli import invoke, output
 from gradmatrix.cli.envs import obtain
 from gradmatrix.corpus import selection
-from gradmatrix.corpus.case import Case, read
+from gradmatrix.corpus.case import Case
 from gradmatrix.locations import PACKAGE
 from gradmatrix.releases.selection import select
 from gradmatrix.releases.uv import Index
@@ -100,44 +100,46 @@ def sides(fresh: bool) -> None:
     lease.release()
 
 
-def fill_cache(copies: dict[Path, Case]) -> None:
-    """Enter the published observations as those of the copies. Only the controller is timed."""
-    cases = [(read(path), original) for path, original in copies.items()]
+def published_copies(size: int, folder: Path) -> None:
+    """Write the published results as those of so many cases. Only the controller is timed."""
+    for sheet in results.published():
+        names = list(sheet.cases)
+        copies = {f"case_{n}": names[n % len(names)] for n in range(size)}
+        cells = [
+            # Distinct from every other case's, as a real corpus's would be.
+            replace(cell, case=copy, observation=replace(cell.observation, output=copy))
+            for copy, name in copies.items()
+            for cell in sheet.cells
+            if cell.case == name
+        ]
+        cases = {copy: sheet.cases[name] for copy, name in copies.items()}
+        results.write(folder, replace(sheet, cases=cases, cells=cells))
+
+
+def fill_cache() -> None:
+    corpus = {case.id: case for case in selection.select([])}
     for choice in select("all"):
         sheet = results.published_sheet(str(choice.release), "cpu")
         assert sheet is not None and sheet.environment is not None
-        seen = {(cell.case, cell.variant): cell.observation for cell in sheet.cells}
         log = cache.log_for(targets.of_release(choice, Index()).name, "cpu", default_settings())
-        for case, original in cases:
-            for variant in case.variants:
-                observation = seen[original.id, variant]
-                if case.path != original.path:
-                    # Distinct from every other case's, as a real corpus's would be.
-                    observation = msgspec.structs.replace(observation, output=case.id)
-                log.append(cache.Entry(cache.key(case, variant), sheet.environment, observation, 0))
+        for cell in sheet.cells:
+            key = cache.key(corpus[cell.case], cell.variant)
+            log.append(cache.Entry(key, sheet.environment, cell.observation, 0))
 
 
 def controller() -> None:
-    corpus = selection.select([])
-    run = [*GRADMATRIX, "run", "--torch", "all", "--device", "cpu"]
-
     def report(label: str, command: Sequence[str]) -> None:
         seconds, peak = median(lambda: timed(command, dict(os.environ)))
         click.echo(f"{label:<44}{seconds:6.2f} s {peak / MB:5.0f} MB")
 
     report("show", [*GRADMATRIX, "show"])
-    for size in (None, 250, 500, 1000):
+    with tempfile.TemporaryDirectory() as os.environ["GRADMATRIX_HOME"]:
+        fill_cache()
+        report("cached --torch all", [*GRADMATRIX, "run", "--torch", "all", "--device", "cpu"])
+    for size in (250, 500, 1000):
         with tempfile.TemporaryDirectory() as name:
-            os.environ["GRADMATRIX_HOME"] = name
-            if size is None:
-                fill_cache({case.path: case for case in corpus})
-                report(f"cached --torch all, the corpus ({len(corpus)} cases)", run)
-                continue
-            copies = {Path(name, f"case_{n}.py"): corpus[n % len(corpus)] for n in range(size)}
-            for path, case in copies.items():
-                path.write_text(case.source, encoding="utf-8")
-            fill_cache(copies)
-            report(f"cached --torch all, {size} cases", [*run, name])
+            published_copies(size, Path(name))
+            report(f"report, {size} cases", [*GRADMATRIX, "report", name, "--out", "merged"])
 
 
 @click.command()

@@ -22,3 +22,8 @@ def home() -> Path:
     if chosen:
         return Path(chosen).expanduser().resolve()
     return platformdirs.user_cache_path("gradmatrix", appauthor=False)
+
+
+def bytecode() -> Path:
+    """Where Python's compiled files go, so that none is written beside the user's code."""
+    return home() / "bytecode"

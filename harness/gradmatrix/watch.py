@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Iterator
 
 from gradmatrix.diagnosis import text
@@ -41,9 +42,9 @@ class Watched:
         return "\n".join([*text.render(self.diagnosis, _printable), f"gradmatrix: {summary}"])
 
     def check(self) -> None:
-        """Raise AssertionError if anything was found, or if backward was never called."""
+        """Raise AssertionError if anything was found, or if the block could not be checked."""
         __tracebackhide__ = True
-        if self.findings or not self.diagnosis.backwards:
+        if self.findings or self.diagnosis.unchecked or not self.diagnosis.backwards:
             raise AssertionError(f"\n{self}")
 
 
@@ -58,10 +59,11 @@ def watch(quiet: bool = False) -> Iterator[Watched]:
             "`gradmatrix diagnose SCRIPT --torch latest`."
         ) from error
     from gradmatrix.inside import steps
+    from gradmatrix.inside.diagnose.rehearsal import blind_spots
     from gradmatrix.inside.diagnose.session import Session
 
     watched, outer = Watched(), Session.current
-    session = outer or Session()
+    session = outer or Session(blind_spots())
     # Inside another watch, or under the command, the block gets its share of the outer one's.
     before = outer.diagnosis(cut_short=True) if outer else Diagnosis()
     cut_short = True
@@ -75,6 +77,8 @@ def watch(quiet: bool = False) -> Iterator[Watched]:
     finally:
         after = session.diagnosis(cut_short)
         findings = tuple(finding for finding in after.findings if finding not in before.findings)
-        watched.diagnosis = Diagnosis(findings, after.unwatched, after.backwards - before.backwards)
+        watched.diagnosis = replace(
+            after, findings=findings, backwards=after.backwards - before.backwards
+        )
         if not quiet:
             print(watched, file=sys.stderr)

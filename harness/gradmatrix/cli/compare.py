@@ -16,7 +16,7 @@ from gradmatrix.errors import GradmatrixError
 from gradmatrix.report.evidence import plain
 from gradmatrix.report.terminal import wrap
 from gradmatrix.runner.targets import Target
-from gradmatrix.scripts.command import Request, ScriptCommand, running
+from gradmatrix.scripts.command import Request, ScriptCommand, announce, running
 from gradmatrix.scripts.launch import Script, encodable, script_at
 
 _STATUS = {Verdict.SAME: 0, Verdict.DIFFERENT: 1, Verdict.NOT_COMPARABLE: 2}
@@ -44,10 +44,6 @@ def _labels(scripts: Sequence[Script], targets: Sequence[Target]) -> list[str]:
         f"torch {t} ({t.source})" if alike and isinstance(t.source, Path) else f"torch {t}"
         for t in targets
     ]
-
-
-def _announce(text: str) -> None:
-    output.say(wrap(plain(text), hang=0), err=True)
 
 
 @click.command(cls=ScriptCommand)
@@ -93,18 +89,23 @@ def compare(names: tuple[str, ...], precision: str, seed: int, as_json: bool, **
         ready = [stack.enter_context(request.interpreter(target)) for target in targets]
         first = runs.Side(labels[0], ready[0], scripts[0])
         second = runs.Side(labels[1], ready[-1], scripts[-1])
-        _announce(
+        guard = stack.enter_context(request.guard(scripts))
+        announce(
             f"This runs your code twice in each precision, for up to {request.steps} steps, "
             "and again to confirm a difference."
         )
         plan = runs.Plan(
-            (first, second), request.steps, request.timeout, seed, precision, _announce
+            guard, (first, second), request.steps, request.timeout, seed, precision, announce
         )
         answer = runs.compare(plan)
     leads = cases.leads(answer, scripts, targets) if answer.verdict is Verdict.DIFFERENT else []
     if as_json:
         releases = [str(side.interpreter.target) for side in plan.sides]
-        output.emit(**encodable(render.fields(answer, leads)), torch=releases)
+        fields = render.fields(answer, leads) | guard.account.fields()
+        output.emit(**encodable(fields), torch=releases)
     else:
         output.say(render.terminal(answer, leads))
+    errors = " ".join(str(error) for error in answer.deciding.errors if error)
+    if said := [*guard.account.refusal(errors), *guard.account.lines()]:
+        output.say(["", *(row for line in said for row in wrap(plain(line)))], err=as_json)
     return _STATUS[answer.verdict]

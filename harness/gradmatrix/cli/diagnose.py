@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
@@ -23,7 +23,6 @@ from gradmatrix.scripts.launch import (
     encodable,
     launch,
     script_at,
-    shortened,
 )
 
 TOOL = "gradmatrix.inside.diagnose.tool"
@@ -42,6 +41,8 @@ def _own_error(outcome: Outcome, diagnosis: Diagnosis) -> Failure | None:
 def _problems(outcome: Outcome, diagnosis: Diagnosis, request: Request) -> Iterator[str]:
     """Why a run without findings is no clean bill of health."""
     error = _own_error(outcome, diagnosis)
+    if diagnosis.unchecked:
+        yield "Part of the check fails on this torch. Upgrade gradmatrix, or use --torch latest."
     if outcome.ending is Ending.DIED:
         yield f"The script could not be diagnosed: {error and error.message}."
     elif error is not None:
@@ -62,18 +63,17 @@ def _with_limits(diagnosis: Diagnosis, outcome: Outcome) -> Diagnosis:
     notes = diagnosis.unwatched
     if diagnosis.backwards and not outcome.error and outcome.steps < _STEPS_FOR_PILES:
         notes += (f"Graphs piling up, which takes {_STEPS_FOR_PILES} steps to see.",)
-    return Diagnosis(diagnosis.findings, notes, diagnosis.backwards)
+    return replace(diagnosis, unwatched=notes)
 
 
 def _summary(outcome: Outcome, diagnosis: Diagnosis, torch: str) -> Iterator[str]:
     found = text.counted(len(diagnosis.findings), "finding").capitalize()
+    if diagnosis.unchecked and not diagnosis.findings:
+        found = "An incomplete check"
     calls = text.counted(diagnosis.backwards, "backward call")
     yield f"{found} on torch {torch}, after {text.counted(outcome.steps, 'step')} and {calls}."
     if outcome.ending is Ending.STOPPED and not diagnosis.findings:
         yield "The script was stopped there. --steps lets it run further."
-    if outcome.diverted:
-        files = ", ".join(map(shortened, outcome.diverted))
-        yield f"Kept from being overwritten: {plain(files, 300)}"
 
 
 @click.command(cls=ScriptCommand)
@@ -94,8 +94,8 @@ def diagnose(name: str, as_json: bool, **given: Any) -> int:
             "diagnose runs on one release at a time. Give one --torch or one --python; "
             "`gradmatrix compare` sets two side by side."
         )
-    with request.interpreter(target) as interpreter:
-        outcome = launch(interpreter, script, TOOL, {}, request.steps, request.timeout)
+    with request.interpreter(target) as interpreter, request.guard([script], once=True) as guard:
+        outcome = launch(guard, interpreter, script, TOOL, {}, request.steps, request.timeout)
     diagnosis = _with_limits(msgspec.convert(encodable(outcome.report or {}), Diagnosis), outcome)
     problems = list(_problems(outcome, diagnosis, request))
     if as_json:
@@ -107,10 +107,12 @@ def diagnose(name: str, as_json: bool, **given: Any) -> int:
             "backwards": diagnosis.backwards,
             "findings": [text.as_json(finding) for finding in diagnosis.findings],
             "unwatched": diagnosis.unwatched,
+            "unchecked": diagnosis.unchecked,
             "error": error and asdict(error),
         }
-        output.emit(**encodable(fields))
+        output.emit(**encodable(fields | guard.account.fields()))
     closing = [*_summary(outcome, diagnosis, str(target.version)), *problems]
+    closing += [*guard.account.refusal(str(outcome.error or "")), *guard.account.lines()]
     lines = text.render(diagnosis, plain) + [row for line in closing for row in wrap(plain(line))]
     output.say(["", *lines], err=as_json)
     return 1 if diagnosis.findings else 2 if problems else 0

@@ -58,8 +58,13 @@ def _finish(corpus: Sequence[Case], request: Request) -> None:
     type=Path,
     help="Publish the results of a run made elsewhere, such as on a GPU machine.",
 )
+@click.option(
+    "--partial",
+    is_flag=True,
+    help="Publish a CUDA sheet without the cases that stand in its way, which become not-run.",
+)
 @click.option("--render", is_flag=True, help="Measure no cell; only render reports/ again.")
-def publish(folders: tuple[Path, ...], render: bool, **given: Any) -> int:
+def publish(folders: tuple[Path, ...], partial: bool, render: bool, **given: Any) -> int:
     """Measure the corpus, by default on all releases, and rewrite reports/."""
     if not IN_CHECKOUT:
         raise GradmatrixError("only a checkout can publish. Use `gradmatrix run --out DIR`.")
@@ -75,16 +80,22 @@ def publish(folders: tuple[Path, ...], render: bool, **given: Any) -> int:
         targets, usable = request.targets(default="all")
         sheets, complete = measure(corpus, targets, request, keep=lambda sheet: None)
         complete &= usable
-    if not request.device:
+    if request.device:
+        sheets = [sheet for sheet in sheets if sheet.device in request.device]
+    else:
         # Old releases cannot drive a new GPU, which must not hold back the rest.
         sheets = [sheet for sheet in sheets if sheet.environment or sheet.device == "cpu"]
+    if partial:
+        sheets = [publishing.held_back(s) if s.device == "cuda" else s for s in sheets]
     objections = [line for sheet in sheets for line in publishing.objections(sheet, corpus)]
     if objections or not complete or not sheets:
+        if objections and any(sheet.device == "cuda" for sheet in sheets):
+            objections.append("--device cuda leaves out CPU results, and --partial unfit cases.")
         output.complain("\n  ".join(["nothing was published.", *objections]))
         return 1 if complete and sheets else 2
     changes, _ = against_published(sheets)
     for sheet in sheets:
-        results.write(REPORTS, sheet)
+        results.write(REPORTS, publishing.on_top(sheet, corpus))
     if changes:
         output.say(terminal.findings(changes, sheets, heading="Verdicts that changed:"))
     output.say(terminal.summary(sheets))

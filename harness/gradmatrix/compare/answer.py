@@ -41,7 +41,6 @@ class Answer:
     passes: tuple[Pass, ...]
     labels: tuple[str, str]
     runs: int
-    diverted: tuple[str, ...]
     files: tuple[str, ...]
     """The user's modules that the script imported."""
 

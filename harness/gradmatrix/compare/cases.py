@@ -11,10 +11,11 @@ from gradmatrix import results
 from gradmatrix.compare.answer import Answer
 from gradmatrix.corpus import selection
 from gradmatrix.corpus.case import Case, role
+from gradmatrix.files import shortened
 from gradmatrix.locations import REPORTS
 from gradmatrix.results import Sheet
 from gradmatrix.runner.targets import Target
-from gradmatrix.scripts.launch import Failure, Script, shortened
+from gradmatrix.scripts.launch import Failure, Script
 from gradmatrix.upgrade import changes
 from gradmatrix.upgrade.scan import Place, scan
 from gradmatrix.verdict import WRONG, Kind, Verdict

@@ -15,10 +15,9 @@ from gradmatrix.compare.forward import Forward
 from gradmatrix.compare.gaps import Difference, Gap
 from gradmatrix.report.evidence import counted, plain
 from gradmatrix.report.terminal import wrap
-from gradmatrix.scripts.launch import Failure, shortened
+from gradmatrix.scripts.launch import Failure
 
 _MOST_TENSORS = 8
-_MOST_FILES = 3
 _NAME_WIDTH = 44
 _COLOURS = {Verdict.SAME: "green", Verdict.DIFFERENT: "red", Verdict.NOT_COMPARABLE: "yellow"}
 
@@ -116,11 +115,6 @@ def terminal(answer: Answer, leads: Sequence[Lead]) -> Iterator[str]:
     for lead in leads:
         yield from _say(f"{lead.case}: {lead.title}", 2)
         yield from _say(lead.why, 4)
-    if answer.diverted:
-        names = [shortened(path) for path in answer.diverted]
-        more = f" and {len(names) - _MOST_FILES} more" if len(names) > _MOST_FILES else ""
-        yield ""
-        yield from _say(f"Kept from being overwritten: {', '.join(names[:_MOST_FILES])}{more}.")
 
 
 def _parameter(gap: Gap) -> dict[str, Any]:
@@ -159,5 +153,4 @@ def fields(answer: Answer, leads: Sequence[Lead]) -> dict[str, Any]:
         "cases": [asdict(lead) for lead in leads],
         "passes": [_summary(each) for each in answer.passes],
         "runs": answer.runs,
-        "protected": answer.diverted,
     }

@@ -7,7 +7,6 @@ script's own precision follows, since it has kernels, and overflows, of its own.
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from gradmatrix.compare.answer import Answer, Pass, Verdict
 from gradmatrix.compare.judge import Pair, judge
 from gradmatrix.compare.recording import Recording
 from gradmatrix.inside.compare.layout import Settings
+from gradmatrix.isolation.guard import Guard
 from gradmatrix.scripts.launch import Ending, Interpreter, Outcome, Script, launch
 
 TOOL = "gradmatrix.inside.compare.tool"
@@ -30,6 +30,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Plan:
+    guard: Guard
     sides: tuple[Side, Side]
     steps: int
     timeout: float
@@ -55,7 +56,7 @@ def _run(plan: Plan, side: Side, how: str, settings: Settings | None) -> Outcome
     pythons = {each.python.rpartition(".")[0] for each in plan.outcomes if each.python}
     hash_seed = int(bool(settings and settings.jitter) and len(pythons) > 1)
     outcome = launch(
-        side.interpreter, side.script, TOOL, given, plan.steps, plan.timeout, hash_seed
+        plan.guard, side.interpreter, side.script, TOOL, given, plan.steps, plan.timeout, hash_seed
     )
     plan.outcomes.append(outcome)
     return outcome
@@ -89,7 +90,7 @@ def _failure(plan: Plan, seen: Pass) -> Pass:
     return replace(seen, reason=reason)
 
 
-_ONLY_ONCE = "Both runs fail when untouched. The script may depend on what an earlier run left."
+_ONLY_ONCE = "Both runs fail when untouched."
 
 
 def _pass(plan: Plan, folder: Path, double: bool, agreed: bool) -> Pass:
@@ -139,21 +140,18 @@ def _deciding(passes: Sequence[Pass]) -> Pass:
 def compare(plan: Plan) -> Answer:
     passes: list[Pass] = []
     doubles = {"float64": [True], "float32": [False], "both": [True, False]}[plan.precision]
-    with tempfile.TemporaryDirectory(prefix="gradmatrix-", ignore_cleanup_errors=True) as name:
-        for double in doubles:
-            folder = Path(name).resolve() / "recordings"
-            agreed = any(p.verdict is Verdict.SAME and p.precision == "float64" for p in passes)
-            passes.append(_pass(plan, folder, double, agreed))
-            shutil.rmtree(folder)
-            if passes[-1].verdict is Verdict.DIFFERENT:
-                break
-    diverted = {path for outcome in plan.outcomes for path in outcome.diverted}
+    folder = plan.guard.shared / "recordings"
+    for double in doubles:
+        agreed = any(p.verdict is Verdict.SAME and p.precision == "float64" for p in passes)
+        passes.append(_pass(plan, folder, double, agreed))
+        shutil.rmtree(folder)
+        if passes[-1].verdict is Verdict.DIFFERENT:
+            break
     files = {path for each in plan.outcomes for path in Recording(Path(), each).report.files}
     return Answer(
         _deciding(passes),
         tuple(passes),
         plan.labels,
         len(plan.outcomes),
-        tuple(sorted(diverted)),
         tuple(sorted(files)),
     )

@@ -100,6 +100,8 @@ class Diagnosis:
     """What could not be seen, on this release or in this script."""
     backwards: int = 0
     """The backward calls that were checked."""
+    unchecked: tuple[str, ...] = ()
+    """What should have been seen and was not, because this torch differs from those we know."""
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -115,11 +115,15 @@ def render(diagnosis: Diagnosis, clean: Clean) -> list[str]:
         lines.append(f"{number}. {_TITLES[finding.kind]}{times}")
         lines += [line for label, text in _rows(finding) for line in _row(label, clean(text))]
         lines.append("")
-    if diagnosis.unwatched:
-        lines.append("Not watched:")
-        for note in diagnosis.unwatched:
+    limits = {
+        "Not watched:": diagnosis.unwatched,
+        "Not checked, because this torch lacks a name that gradmatrix reads:": diagnosis.unchecked,
+    }
+    for heading, notes in limits.items():
+        lines += [heading] if notes else []
+        for note in notes:
             lines += textwrap.wrap(clean(note), _WIDTH, initial_indent="- ", subsequent_indent="  ")
-        lines.append("")
+        lines += [""] if notes else []
     return lines
 
 

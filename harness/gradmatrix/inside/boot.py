@@ -10,6 +10,17 @@ if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     runpy.run_path(str(here.parent / "worker" / "boot.py"))["load_package"]()
-    from gradmatrix.inside import script
+    import torch  # noqa: F401  (its own failure is not one of those below)
 
-    script.main(Path(sys.argv[1]))
+    from gradmatrix.inside.job import LACKING
+
+    try:
+        from gradmatrix.inside import script
+
+        script.main(Path(sys.argv[1]))
+    except (AttributeError, ImportError) as error:
+        # The script's own errors never come here: this is our setting up.
+        if not isinstance(error, ImportError) or (error.name or "").startswith("torch"):
+            Path(sys.argv[1], LACKING).write_text(str(error), encoding="utf-8")
+        else:
+            raise

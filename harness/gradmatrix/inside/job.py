@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-JOB, RESULT, JOURNAL, STARTED = "job.json", "result.json", "journal", "started"
+JOB, RESULT, STARTED, LACKING = "job.json", "result.json", "started", "lacking"
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Job:
     """The tool's own."""
     folder: str
     """Scratch space, deleted after the run."""
+    overlaid: bool
 
     def save(self) -> None:
         Path(self.folder, JOB).write_text(json.dumps(asdict(self)), encoding="utf-8")

@@ -4,8 +4,8 @@ A tool is a module with `watch(job: Job) -> Tool`. It is called after torch is i
 the script starts. However the script ends, `Tool.report` is called once and the process leaves by
 `os._exit`, so that no `finally`, `except` or `atexit` of the script's runs after a stop.
 
-The user's files are kept from harm, and new checkpoints are thrown away: see `overlay`. A tool's
-own files belong in `job.folder`, or at new paths.
+What the script writes is thrown away: see `gradmatrix.isolation`. A tool's own files belong in
+`job.folder`, or elsewhere in the guard's shared folder.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from typing import Any, NoReturn
 import torch
 
 from gradmatrix.inside import job as jobs
-from gradmatrix.inside import overlay, places, steps
+from gradmatrix.inside import places, renames, steps
 
 _LONGEST_MESSAGE = 4000
 _PR_SET_PDEATHSIG = 1
@@ -127,7 +127,8 @@ def main(folder: Path) -> NoReturn:
     timer.daemon = True
     with ExitStack() as stack:
         tool.count = stack.enter_context(steps.intercept(tool, job.steps, stop))
-        overlay.install(stack, folder)
+        if job.overlaid:
+            renames.install()
         (folder / jobs.STARTED).touch()
         timer.start()
         try:

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.releases import interpreters, resolve, store, uv
+from gradmatrix.releases import interpreters, resolve, stack, store, uv
 from gradmatrix.releases.resolve import Recipe, Resolution, listing
 
 
@@ -102,6 +102,8 @@ def acquire(recipe: Recipe, site: Site, resolved: Resolution | None = None) -> s
                 if lease := store.lease(recipe.name):
                     break
         _pause(site, "waiting for disk space that environments in use hold")
+    # Here and not in the install, so that an environment built before a system upgrade works too.
+    stack.withdraw_request(lease.folder)
     return lease
 
 

@@ -109,9 +109,21 @@ def _disk(packages: list[dict[str, Any]], sizes: list[int | None]) -> int:
 def _explain(release: Release, error: uv.UvError) -> UnavailableError:
     text = str(error)
     if "matching platform tag" in text or re.search(r"torch\S* has no usable wheels", text):
+        ours = re.search(r"e\.g\., `macosx_(\d+)_\d+_(\w+)`", text)
+        needed = ours and re.search(rf"platforms:.*`macosx_(\d+)_\d+_{ours[2]}`", text)
+        if ours and needed:
+            return NoWheelError(
+                f"it needs macOS {needed[1]} or later, and this is macOS {ours[1]}. "
+                "Update macOS, or choose an earlier release with --torch."
+            )
         return NoWheelError(
             f"there is no wheel of it for {platform.system()} {platform.machine()}. "
             "If you have a build of it, pass its interpreter with --python."
+        )
+    if "Required uv version" in text:
+        return UnavailableError(
+            f"your uv settings demand another uv than gradmatrix's own ({text}). "
+            "Set UV_NO_CONFIG=1 for this command."
         )
     if f"no version of torch=={release}" in text:
         return UnavailableError(

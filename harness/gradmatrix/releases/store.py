@@ -18,7 +18,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from packaging.version import Version
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.locations import home
+from gradmatrix.locations import bytecode, home
 from gradmatrix.releases import uv
 from gradmatrix.sizes import GB, format_size
 
@@ -182,6 +182,7 @@ def evict(folder: Path) -> bool:
     orphans = sorted({name for name, _ in distributions(grave) - remaining})
     shutil.rmtree(grave, ignore_errors=True)
     shutil.rmtree(layers_of(folder.name), ignore_errors=True)
+    shutil.rmtree(bytecode().joinpath(*folder.parts[1:]), ignore_errors=True)
     # Its files are hard links into uv's cache, which keeps the space until it is cleaned too.
     if orphans:
         uv.call(["cache", "clean", "--force", *orphans])
@@ -191,7 +192,7 @@ def evict(folder: Path) -> bool:
 def drop_caches() -> None:
     """Delete what can be rebuilt. Environments keep their own links. Needs the build lock."""
     uv.call(["cache", "clean", "--force"])
-    shutil.rmtree(home() / "bytecode", ignore_errors=True)
+    shutil.rmtree(bytecode(), ignore_errors=True)
     for layers in (home() / "layers").glob("python-*"):
         shutil.rmtree(layers, ignore_errors=True)
 

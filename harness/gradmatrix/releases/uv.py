@@ -7,7 +7,8 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,8 @@ _INDEX_VARIABLES = (
 )
 # These would change what an environment holds, or where it is put.
 _DROPPED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_NO_CACHE", "UV_CONSTRAINT", "UV_OVERRIDE")
+
+_REQUIRED_VERSION = re.compile(rb"(?m)^[ \t]*[\w.]*[\"']?required-version[\"']?[ \t]*=.*")
 
 _running: set[subprocess.Popen[str]] = set()
 _running_lock = threading.Lock()
@@ -69,16 +72,54 @@ def _variables(index: Index) -> dict[str, str]:
     }
 
 
+def _without_version(folders: Iterable[Path], copy: Path) -> bool:
+    """Copy the first of these settings that demand a version of uv, without that demand."""
+    for folder in folders:
+        paths = filter(Path.is_file, (folder / "uv.toml", folder / "pyproject.toml"))
+        texts = {path.name: path.read_bytes() for path in paths}
+        if any(map(_REQUIRED_VERSION.search, texts.values())):
+            copy.mkdir(parents=True)
+            for name, text in texts.items():
+                (copy / name).write_bytes(_REQUIRED_VERSION.sub(b"", text))
+            for other in folder.iterdir():  # so that relative paths lead where they did
+                with suppress(OSError):
+                    (copy / other.name).symlink_to(other)
+            return True
+    return False
+
+
 def call(
     arguments: Sequence[str | Path],
     index: Index | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> str:
     """Run uv and return its output. `on_line` sees its progress as it comes."""
+    variables = _variables(index or Index())
+    try:
+        return _call(arguments, variables, on_line)
+    except UvError as error:
+        if "Required uv version" not in str(error):
+            raise
+    # That demand is about the user's own uv, and not ours. Their other settings still hold.
+    with tempfile.TemporaryDirectory() as name:
+        if _without_version([Path.cwd(), *Path.cwd().parents], Path(name, "project")):
+            arguments = ["--project", Path(name, "project"), *arguments]
+        setting = "APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME"
+        personal = Path(os.environ.get(setting) or Path.home() / ".config", "uv")
+        if _without_version([personal], Path(name, "uv")):
+            variables[setting] = name
+        return _call(arguments, variables, on_line)
+
+
+def _call(
+    arguments: Sequence[str | Path],
+    variables: dict[str, str],
+    on_line: Callable[[str], None] | None,
+) -> str:
     with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
         process = subprocess.Popen(
             [find_uv_bin(), "--color", "never", *map(str, arguments)],
-            env=_variables(index or Index()),
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,

@@ -22,7 +22,7 @@ from gradmatrix.observation import Observation, Outcome
 from gradmatrix.releases import build
 from gradmatrix.releases.uv import Index
 from gradmatrix.results import FORMAT, CaseRecord, Cell, Environment, Pool, Sheet
-from gradmatrix.runner import cache, drive, gpu, targets
+from gradmatrix.runner import cache, drive, gpu
 from gradmatrix.runner.targets import Target
 from gradmatrix.sizes import GB
 from gradmatrix.verdict import judge
@@ -216,7 +216,7 @@ def measure(columns: Sequence[Column], python: Path, options: Options, site: bui
     """Run the pending cells of one target's columns, caching each as it ends."""
     target = columns[0].target
     total = sum(len(column.pending()) for column in columns)
-    variables = targets.variables(managed=not isinstance(target.source, Path))
+    variables = target.variables()
     failures: list[UnavailableError] = []
 
     def installed(packages: tuple[str, ...]) -> Path | None:

@@ -12,8 +12,8 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.locations import PACKAGE, home
-from gradmatrix.releases import store
+from gradmatrix.locations import PACKAGE, bytecode
+from gradmatrix.releases import stack, store
 from gradmatrix.releases.resolve import Recipe
 from gradmatrix.releases.selection import Choice
 from gradmatrix.releases.uv import Index
@@ -30,6 +30,11 @@ class Target:
 
     def __str__(self) -> str:
         return str(self.version)
+
+    def variables(self) -> dict[str, str]:
+        managed = not isinstance(self.source, Path)
+        found = variables(managed)
+        return found if managed or self.version.major > 1 else stack.permitting(found)
 
 
 def recipe_for(choice: Choice, index: Index) -> Recipe:
@@ -54,7 +59,7 @@ def variables(managed: bool) -> dict[str, str]:
         if path := os.pathsep.join(str(Path(entry).absolute()) for entry in entries):
             found["PYTHONPATH"] = path
         # Bytecode makes the import twice as fast, and must not be written into their environment.
-        found["PYTHONPYCACHEPREFIX"] = str(home() / "bytecode")
+        found["PYTHONPYCACHEPREFIX"] = str(bytecode())
     # A parent with a thread pool cannot be forked.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     return {**found, **threads, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}

@@ -7,8 +7,8 @@ def command(name: str, **given: Any) -> int:
     request = Request(**given)
     script = script_at(name, request.args)
     for target in request.targets():
-        with request.interpreter(target) as interpreter:
-            launch(interpreter, script, TOOL, {}, request.steps, request.timeout)
+        with request.interpreter(target) as interpreter, request.guard([script]) as guard:
+            launch(guard, interpreter, script, TOOL, {}, request.steps, request.timeout)
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,13 +30,21 @@ from packaging.utils import canonicalize_name
 from gradmatrix.cli import envs, options, output
 from gradmatrix.cli.options import F
 from gradmatrix.errors import GradmatrixError, UnavailableError
+from gradmatrix.isolation.guard import Guard, Wishes, check, guarding
+from gradmatrix.isolation.plan import COPY, OVERLAY
 from gradmatrix.releases import build
 from gradmatrix.releases.uv import Index
+from gradmatrix.report.evidence import plain
+from gradmatrix.report.terminal import wrap
 from gradmatrix.runner import targets
 from gradmatrix.runner.targets import Target
-from gradmatrix.scripts.launch import Interpreter
+from gradmatrix.scripts.launch import Interpreter, Script
 
 _OF_THE_RELEASE = ("torch", "torchvision")
+
+
+def announce(text: str) -> None:
+    output.say(wrap(plain(text), hang=0), err=True)
 
 
 class ScriptCommand(click.Command):
@@ -89,6 +97,25 @@ def running(steps: int) -> Callable[[F], F]:
             show_default=True,
             help="Seconds for each run of the script.",
         ),
+        click.option(
+            "--keep-files",
+            metavar="DIR",
+            type=click.Path(path_type=Path),
+            help="Put what the script wrote in this new folder. By default it is thrown away.",
+        ),
+        click.option(
+            "--allow-writes",
+            metavar="DIR",
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            multiple=True,
+            help="Let the script really write to this folder, such as a cache. Repeatable.",
+        ),
+        click.option(
+            "--isolation",
+            type=click.Choice([OVERLAY, COPY]),
+            envvar="GRADMATRIX_ISOLATION",
+            help="Insist on one way of guarding your files. [default: overlay, or else copy]",
+        ),
         options.installing,
     )
 
@@ -130,6 +157,9 @@ class Request:
     packages: tuple[str, ...]
     requirements: tuple[Path, ...]
     timeout: float
+    keep_files: Path | None
+    allow_writes: tuple[Path, ...]
+    isolation: str | None
     index_url: str | None
     torch_backend: str | None
     disk_budget: int | None
@@ -137,6 +167,13 @@ class Request:
     @property
     def index(self) -> Index:
         return Index(self.index_url, self.torch_backend)
+
+    @property
+    def wishes(self) -> Wishes:
+        return Wishes(self.isolation, self.keep_files, self.allow_writes)
+
+    def guard(self, scripts: Sequence[Script], once: bool = False) -> AbstractContextManager[Guard]:
+        return guarding(self.wishes, [script.path for script in scripts], announce, once)
 
     def extras(self) -> list[str]:
         named = [_requirement(text, "--with") for text in self.packages]
@@ -149,6 +186,7 @@ class Request:
     def targets(self) -> list[Target]:
         """Releases, then interpreters, each in the order typed. By default, the one in use."""
         self.extras()
+        check(self.wishes)
         if self.torch is None and not self.python:
             return [_current()]
         words = [] if self.torch is None else self.torch.split(",")

@@ -1,9 +1,9 @@
 """Starting a script in a torch environment, watched by a tool, and ending all that it started.
 
-    outcome = launch(interpreter, script, "gradmatrix.inside.tool", {"a": 1}, steps=5, timeout=60)
+    outcome = launch(guard, interpreter, script, "gradmatrix.inside.tool", {}, steps=5, timeout=60)
 
-The tool's side is described in `gradmatrix.inside.script`. The script runs in the current folder,
-with no standard input, and its output goes to standard error.
+The tool's side is described in `gradmatrix.inside.script`. The script runs in the guard's view of
+the current folder, with no standard input, and its output goes to standard error.
 """
 
 from __future__ import annotations
@@ -11,23 +11,21 @@ from __future__ import annotations
 import json
 import os
 import signal
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.inside.job import JOURNAL, RESULT, STARTED, Job
-from gradmatrix.locations import PACKAGE
+from gradmatrix.files import shortened
+from gradmatrix.inside.job import LACKING, RESULT, STARTED, Job
+from gradmatrix.isolation.guard import Guard
+from gradmatrix.locations import PACKAGE, bytecode
 from gradmatrix.runner import targets
 from gradmatrix.runner.targets import Target
 
@@ -71,10 +69,6 @@ class Interpreter:
     python: Path
     layer: Path | None = None
 
-    @property
-    def managed(self) -> bool:
-        return not isinstance(self.target.source, Path)
-
 
 class Ending(Enum):
     STOPPED = "stopped"
@@ -84,12 +78,6 @@ class Ending(Enum):
     """An exception, or an exit with a status other than 0."""
     TIMEOUT = "timeout"
     DIED = "died"
-
-
-def shortened(file: str) -> str:
-    """Relative to the current folder, if it is inside."""
-    path = Path(file)
-    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file
 
 
 def encodable(value: Any) -> Any:
@@ -133,12 +121,10 @@ class Outcome:
     """Set if it raised or died."""
     report: dict[str, Any] | None = None
     """The tool's. None if the process died, or hung so that it had to be killed."""
-    diverted: list[str] = field(default_factory=list)
-    """The user's files that the script would have overwritten or removed."""
 
 
-def _variables(interpreter: Interpreter, scratch: Path) -> dict[str, str]:
-    found = targets.variables(interpreter.managed)
+def _variables(interpreter: Interpreter) -> dict[str, str]:
+    found = interpreter.target.variables()
     # Nothing is forked from a preloaded torch here, so the script keeps its threads.
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         del found[name]
@@ -149,39 +135,7 @@ def _variables(interpreter: Interpreter, scratch: Path) -> dict[str, str]:
         found["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     if interpreter.layer:
         found["GRADMATRIX_LAYER"] = str(interpreter.layer)
-    return found | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(scratch)}
-
-
-def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Its status, or None if time ran out. Either way, it and its descendants are then dead."""
-    family: set[psutil.Process] = set()
-    try:
-        deadline, root = time.monotonic() + seconds, psutil.Process(process.pid)
-        while time.monotonic() < deadline:
-            with suppress(psutil.Error):
-                family.update(root.children(recursive=True))
-            with suppress(subprocess.TimeoutExpired):
-                return process.wait(0.2)
-        return None
-    finally:
-        if sys.platform != "win32":
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        for member in family:
-            with suppress(psutil.Error):
-                member.kill()
-        process.wait()
-
-
-def _tidy(journal: Path) -> list[str]:
-    """Remove the checkpoints and empty folders that the run made. Gives what it was kept from."""
-    lines = journal.read_text("utf-8").splitlines(keepends=True) if journal.exists() else []
-    events = [json.loads(line) for line in lines if line.endswith("\n")]
-    for made in (Path(path) for event, path in reversed(events) if event == "made"):
-        with suppress(OSError):
-            made.rmdir() if made.is_dir() and not made.is_symlink() else made.unlink()
-    return sorted({path for event, path in events if event == "kept"})
+    return found | {"PYTHONUNBUFFERED": "1", "PYTHONPYCACHEPREFIX": str(bytecode())}
 
 
 def _death(status: int) -> Failure:
@@ -194,6 +148,7 @@ def _death(status: int) -> Failure:
 
 
 def launch(
+    guard: Guard,
     interpreter: Interpreter,
     script: Script,
     tool: str,
@@ -202,26 +157,23 @@ def launch(
     timeout: float,
     hash_seed: int = 0,
 ) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="gradmatrix-", ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        (folder / "tmp").mkdir()
-        argv = [script.name, *script.args]
-        Job(tool, str(script.path), argv, steps, timeout, dict(settings), str(folder)).save()
-        process = subprocess.Popen(
-            [interpreter.python, PACKAGE / "inside" / "boot.py", folder],
-            env=_variables(interpreter, folder / "tmp") | {"PYTHONHASHSEED": str(hash_seed)},
-            stdin=subprocess.DEVNULL,
-            stdout=2,
-            start_new_session=True,
-        )
-        try:
-            status = _wait(process, timeout + _GRACE)
-        finally:
-            diverted = _tidy(folder / JOURNAL)
+    with tempfile.TemporaryDirectory(dir=guard.shared) as name, guard.view() as view:
+        folder, path = Path(name), view.inward(str(script.path))
+        argv = list(map(view.inward, (script.name, *script.args)))
+        Job(tool, path, argv, steps, timeout, dict(settings), name, not view.is_copy).save()
+        command = [str(interpreter.python), str(PACKAGE / "inside" / "boot.py"), name]
+        variables = _variables(interpreter) | {"PYTHONHASHSEED": str(hash_seed)}
+        status = view.run(command, variables, timeout + _GRACE)
         with suppress(FileNotFoundError, json.JSONDecodeError):
             # Not msgspec's own parser, which refuses the lone surrogates of undecodable paths.
-            outcome = msgspec.convert(json.loads((folder / RESULT).read_bytes()), Outcome)
-            return replace(outcome, diverted=diverted)
+            result = json.loads(view.outward((folder / RESULT).read_text("utf-8")))
+            return msgspec.convert(result, Outcome)
+        if (folder / LACKING).exists():
+            raise GradmatrixError(
+                f"{script.name} was not run, and nothing was checked: torch {interpreter.target} "
+                f"lacks a name that gradmatrix needs ({(folder / LACKING).read_text('utf-8')}). "
+                "Upgrade gradmatrix, or use --torch latest."
+            )
         if status is not None and not (folder / STARTED).exists():
             raise GradmatrixError(
                 f"{script.name} was not run: {_death(status).message}, while gradmatrix was "

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from filelock import FileLock
 from packaging.version import Version
 
 from gradmatrix import results
@@ -41,7 +42,7 @@ def _baseline(torch: Version, device: str) -> Sheet | None:
     return next(reversed(exact or earlier), None)
 
 
-def _measure(session: pytest.Session) -> _Measured:
+def _run(session: pytest.Session) -> Sheet:
     cases: dict[str, Case] = {}
     for item in session.items:
         if isinstance(item, VariantItem):
@@ -56,7 +57,25 @@ def _measure(session: pytest.Session) -> _Measured:
         raise done.error
     if device == "cuda" and sheet.environment is None:
         raise GradmatrixError(sheet.cells[0].reason)
-    baseline = _baseline(target.version, device)
+    return sheet
+
+
+def _run_once(session: pytest.Session) -> Sheet:
+    """Under pytest-xdist, the first worker to get here measures for all, on every core."""
+    own = session.config.getoption("basetemp", None)
+    if not (own and hasattr(session.config, "workerinput")):
+        return _run(session)
+    # Each worker's temporary folder lies in one that is new for this run.
+    shared = Path(own).parent / "gradmatrix"
+    with FileLock(f"{shared}.lock"):
+        if not shared.exists():
+            results.write(shared, _run(session))
+        return results.read(results.paths_in(shared)[0])
+
+
+def _measure(session: pytest.Session) -> _Measured:
+    sheet = _run_once(session)
+    baseline = _baseline(Version(sheet.torch), sheet.device)
     findings = {finding.cell.name: finding.message for finding in results.findings(sheet, baseline)}
     return _Measured({(cell.case, cell.variant): cell for cell in sheet.cells}, findings, baseline)
 

@@ -12,7 +12,7 @@ import re
 import sys
 import tempfile
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Iterator
@@ -161,9 +161,34 @@ def _settle(task: Task, settings: Settings, folder: Path) -> Record:
     return rounding.settle(call, got, right, task.rtol, settings.timeout / 4)
 
 
-def _script(task: Task) -> Record:
+def _shelter(folder: Path) -> None:
+    """A plain script was not written for us, and may save things. Where the system allows it,
+    nothing that it writes is real. A failed try spoils its process, so a child tries first."""
+    if sys.platform != "linux" or not hasattr(os, "fork"):
+        return
+    from gradmatrix.isolation.overlay import Overlay
+    from gradmatrix.isolation.plan import OVERLAY, Plan
+
+    def enter(name: str) -> None:
+        (folder / name).mkdir()
+        Overlay(Plan(OVERLAY, str(folder / name), [str(folder)], [str(folder)])).enter()
+        os.chdir(folder / "work")
+
+    if len(list(Path("/proc/self/task").iterdir())) > 1:
+        return
+    if not (trial := os.fork()):
+        with suppress(BaseException):
+            enter("trial")
+            os._exit(0)
+        os._exit(1)
+    if os.waitpid(trial, 0)[1] == 0:
+        enter("view")
+
+
+def _script(task: Task, folder: Path) -> Record:
     if task.device != "cpu":
         raise SkipTest(CPU_ONLY)
+    _shelter(folder)
     try:
         _load(task)
     except SystemExit as stop:
@@ -225,7 +250,7 @@ def run(task: Task, settings: Settings, folder: Path) -> None:
             with _on(task.device, folder):
                 record = {"environment": control.run(task.device)}
         elif task.script:
-            record = _script(task)
+            record = _script(task, folder)
         elif task.again and task.function != EXPECTED:
             record = _settle(task, settings, folder)
         else:

@@ -127,14 +127,14 @@ def _status(child: Child) -> int | None:
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def _kill_group(pid: int) -> None:
+def kill_group(pid: int) -> None:
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
 
 
 def kill(child: Child) -> None:
-    _kill_group(child.pid)
+    kill_group(child.pid)
     if child.process:
         child.process.kill()
         child.process.wait()
@@ -200,7 +200,7 @@ def collect(child: Child, settings: Settings) -> Record | None:
         kill(child)
         record = {"outcome": "timed-out", "detail": f"still running after {settings.timeout:g} s"}
     else:
-        _kill_group(child.pid)
+        kill_group(child.pid)
         try:
             record = json.loads((child.folder / "result").read_text(encoding="utf-8"))
         except (OSError, ValueError):

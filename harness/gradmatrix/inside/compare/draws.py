@@ -4,7 +4,7 @@ torch's own function is called, for its checks, shape and dtype, and its values 
 from numpy's `RandomState`, whose streams are frozen. A draw's seed comes from its kind, its size
 and how many such draws this step has seen, so a release that makes an extra draw shifts no others.
 
-torch's generator is reseeded after each draw, and a draw from a state seen before repeats. Code
+torch's generators are reseeded after each draw, and a draw from a state seen before repeats. Code
 that restores the state, as checkpointing does, therefore works, and code that forgets to does not.
 """
 
@@ -34,6 +34,16 @@ def _state(generator: Any) -> bytes:
     return hashlib.sha1(generator.get_state().numpy().tobytes()).digest()
 
 
+def _generators() -> list[Any]:
+    """The CPU's, then one for each GPU once the script has started CUDA."""
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
+def _position(device: Any) -> int:
+    """Of a device's generator in that list."""
+    return 1 + device.index if device is not None and device.type == "cuda" else 0
+
+
 class Draws:
     def __init__(self, seed: int, step: Callable[[], int], note: Callable[[str], None]) -> None:
         """`note` is told of each draw that a comparable run would make too."""
@@ -41,25 +51,33 @@ class Draws:
         self._counted_at = 0
         self._counts: collections.Counter[str] = collections.Counter()
         self._seeds: dict[tuple[bytes, str], int] = {}
-        self._left = b""
+        self._left: list[bytes] = []
+        # This waits, inside torch, until CUDA starts.
+        torch.cuda.manual_seed_all(seed_of(seed, "start"))
         self.reseed("start")
 
     def reseed(self, *why: object) -> None:
-        torch.default_generator.manual_seed(seed_of(self.seed, *why))
-        self._left = _state(torch.default_generator)
+        for generator in _generators():
+            generator.manual_seed(seed_of(self.seed, *why))
+        self._left = list(map(_state, _generators()))
 
     def strayed(self) -> bool:
         """Whether torch has drawn by itself, in C++, since this was last asked."""
-        before, self._left = self._left, _state(torch.default_generator)
-        if before == self._left:
-            return False
-        # The script may have seeded it, or restored an earlier state.
-        return self._left != _state(torch.Generator().manual_seed(torch.initial_seed()))
+        before, self._left = self._left, list(map(_state, _generators()))
+        for n, generator in enumerate(_generators()):
+            if self._left[n : n + 1] != before[n : n + 1]:
+                # The script may have seeded it, or CUDA has only just started.
+                fresh = torch.Generator(generator.device).manual_seed(generator.initial_seed())
+                if self._left[n] != _state(fresh):
+                    return True
+        return False
 
-    def stream(self, kind: str, size: int, generator: Any = None, state: bytes = b"") -> Any:
+    def stream(
+        self, kind: str, size: int, device: Any = None, generator: Any = None, state: bytes = b""
+    ) -> Any:
         """`state` is the generator's before torch's own function moved it."""
         what = f"{kind} of {size}"
-        key = (state or _state(generator or torch.default_generator), what)
+        key = (state or _state(generator or _generators()[_position(device)]), what)
         if key not in self._seeds:
             if self._counted_at != self._step():
                 self._counted_at = self._step()
@@ -71,7 +89,7 @@ class Draws:
             if not kind.startswith("initial"):
                 self._note(what)
         seed = self._seeds[key]
-        if generator is None or generator is torch.default_generator:
+        if generator is None or any(generator is each for each in _generators()):
             self.reseed(seed)
         else:
             generator.manual_seed(seed)
@@ -168,13 +186,15 @@ def _draw(
 ) -> Any:
     strayed()
     generator = named.get("generator")
-    state = _state(generator or torch.default_generator)
+    states = list(map(_state, [generator] if generator else _generators()))
     out = original(*args, **named)
     if out.is_complex() or out.device.type == "meta" or not out.numel():
         return out
     kind = name.partition("_")[0]
     kind = ("initial " if _initialising() else "") + _KINDS.get(kind, kind)
-    stream = draws.stream(kind, out.numel(), generator, state)
+    # A draw that starts CUDA has no earlier state there.
+    state = b"".join(states[0 if generator else _position(out.device) :][:1])
+    stream = draws.stream(kind, out.numel(), out.device, generator, state)
     named.pop("out", None)
     with hooks.paused():
         drawn = np.asarray(values(stream, out, *args, **named))

@@ -12,7 +12,7 @@ from torch.nn.modules import rnn
 
 from gradmatrix.inside.compare import hooks
 
-Stream = Callable[[str, int], Any]
+Stream = Callable[[str, int, Any], Any]
 
 _SELU_FLOOR = 1.7580993408473766
 
@@ -21,7 +21,7 @@ def _kept(stream: Stream, like: Any, shape: tuple[int, ...], p: float) -> Any:
     # By size, not shape: releases fold attention's heads into the batch differently.
     size = math.prod(shape)
     with hooks.paused():
-        keep = torch.from_numpy(stream("dropout", size).random_sample(size) >= p)
+        keep = torch.from_numpy(stream("dropout", size, like.device).random_sample(size) >= p)
         return keep.view(shape).to(like.device, like.dtype)
 
 

@@ -110,9 +110,9 @@ class Recorder(script.Tool):
         if self.draws.strayed():
             self._trace("stray", f"in or before {where or _line()}")
 
-    def _mask_stream(self, kind: str, size: int) -> Any:
+    def _mask_stream(self, kind: str, size: int, device: Any) -> Any:
         self._check_stray()
-        return self.draws.stream(kind, size)
+        return self.draws.stream(kind, size, device)
 
     def _made(self, original: Any, /, *args: Any, **named: Any) -> Any:
         tensor = original(*args, **named)

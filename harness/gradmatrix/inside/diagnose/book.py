@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any, Callable, Dict, Hashable
 
@@ -10,6 +11,7 @@ from gradmatrix.inside import names
 from gradmatrix.inside.diagnose import memory
 
 _LONGEST_MESSAGE = 1000
+_OF_TORCH = re.compile(r"'(torch[\w.]*|Tensor|Parameter|\w*Storage|\w+Backward\d*|AccumulateGrad)'")
 
 Names = Dict[int, str]
 
@@ -20,17 +22,20 @@ def message_of(error: BaseException | str) -> str:
 
 
 class Book:
-    def __init__(self) -> None:
+    def __init__(self, nameless: bool = False) -> None:
+        self.nameless = nameless
         self.entries: dict[Hashable, Finding] = {}
         self.unwatched: dict[str, None] = {}
         self.failed = False
+        self.lacking = ""
+        """The first error that came of a name missing from torch."""
 
     def add(self, key: Hashable, make: Callable[[Names], Finding]) -> None:
         """`make` runs only the first time, since naming things walks the heap."""
         if key in self.entries:
             self.amend(key, count=self.entries[key].count + 1)
         else:
-            self.entries[key] = make(names.names())
+            self.entries[key] = make({} if self.nameless else names.names())
 
     def amend(self, key: Hashable, **fields: Any) -> None:
         self.entries[key] = replace(self.entries[key], **fields)
@@ -44,7 +49,9 @@ class Book:
             with memory.unseen():
                 return function(*args)
         except Exception as error:
-            if not self.failed:
+            if isinstance(error, (AttributeError, ImportError)) and _OF_TORCH.search(str(error)):
+                self.lacking = self.lacking or f"{error!r:.200}"
+            elif not self.failed:
                 self.failed = True
                 self.note(f"Some operations, on which the watcher failed: {error!r:.200}")
             return None

@@ -71,7 +71,7 @@ class Piles:
     """A round ends when an optimizer, or a backward line, comes up for the second time."""
 
     def __init__(self, tape: Tape) -> None:
-        self.tape, self.book = tape, Book()
+        self.tape, self.book = tape, Book(tape.book.nameless)
         self.seen: set[Hashable] = set()
         self.current: list[weakref.ref[Record]] = []
         self.rounds: deque[tuple[list[weakref.ref[Record]], int]] = deque()

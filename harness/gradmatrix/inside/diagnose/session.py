@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
-from gradmatrix.diagnosis.findings import Diagnosis
+from gradmatrix.diagnosis.findings import Diagnosis, Finding
 from gradmatrix.inside import steps
 from gradmatrix.inside.diagnose import memory, operations, sites, stale, writes
 from gradmatrix.inside.diagnose.book import Book
@@ -36,8 +36,10 @@ _HOOK_ORDER = "Module backward hook for grad_input is called before"
 class Session(steps.Listener):
     current: Session | None = None
 
-    def __init__(self) -> None:
-        self.book = Book()
+    def __init__(self, blind: tuple[str, ...] = (), nameless: bool = False) -> None:
+        """`blind` is what the rehearsal missed. A `nameless` session does not name tensors."""
+        self.blind = blind
+        self.book = Book(nameless)
         self.tape = Tape(self.book)
         self.mixing = Mixing(self.book)
         self.by_step, self.by_backward = Piles(self.tape), Piles(self.tape)
@@ -169,9 +171,14 @@ class Session(steps.Listener):
             self.tape.aside(self.evaluations.settle)
         if hasattr(torch.jit, "ScriptModule") and steps.instances(torch.jit.ScriptModule):
             self.book.note(_SCRIPTED)
+        unchecked = self.blind
+        if self.book.lacking and not any(self.book.lacking in spot for spot in unchecked):
+            unchecked += (f"The operations on which the watcher met {self.book.lacking}.",)
+        return Diagnosis(self.findings(), tuple(self.book.unwatched), self.backwards, unchecked)
+
+    def findings(self) -> tuple[Finding, ...]:
         piles = self.by_step if self.has_stepped else self.by_backward
-        findings = self.book.findings() + piles.book.findings()
-        return Diagnosis(findings, tuple(self.book.unwatched), self.backwards)
+        return self.book.findings() + piles.book.findings()
 
 
 def _retire(tape: Tape | None) -> None:

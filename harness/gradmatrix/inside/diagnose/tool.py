@@ -6,13 +6,14 @@ from contextlib import ExitStack
 from typing import Any
 
 from gradmatrix.inside import script
+from gradmatrix.inside.diagnose.rehearsal import blind_spots
 from gradmatrix.inside.diagnose.session import Session
 from gradmatrix.inside.job import Job
 
 
 class _Tool(Session, script.Tool):
     def __init__(self, job: Job) -> None:
-        super().__init__()
+        super().__init__(blind_spots())
         self.limit = job.steps
         # Never closed: the process ends with the script.
         self.held = ExitStack()

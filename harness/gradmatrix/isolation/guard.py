@@ -1,0 +1,236 @@
+"""The controller's side: choosing a method, telling the user what it covers, and running in it.
+
+with guarding(wishes, scripts, say) as guard:
+    with guard.view() as view:
+        status = view.run(command, variables, seconds)
+guard.fields(), guard.lines()
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gradmatrix.errors import GradmatrixError
+from gradmatrix.isolation import janitor
+from gradmatrix.isolation.account import Account
+from gradmatrix.isolation.mirror import mirrored
+from gradmatrix.isolation.plan import CHANGES, COPY, OVERLAY, STATUS, Changes, Coverage, Order, Plan
+from gradmatrix.isolation.survey import inside
+from gradmatrix.locations import PACKAGE, bytecode
+
+_OVERLAY_SECONDS = 60
+"""A network drive that does not answer would hold the overlay up for ever."""
+_APART: dict[str, Any] = (
+    {"creationflags": 0x200} if sys.platform == "win32" else {"start_new_session": True}
+)
+"""Out of reach of the signals that a terminal sends to the controller."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    method: str | None = None
+    keep: Path | None = None
+    writable: tuple[Path, ...] = ()
+
+
+def _project(scripts: Sequence[Path]) -> list[str]:
+    """The working folder, the scripts' folders, and the repositories that hold them."""
+    folders = [Path.cwd(), *(script.resolve().parent for script in scripts)]
+    home = Path(os.path.expanduser("~"))
+    repositories = [
+        next((up for up in folder.parents if os.path.lexists(up / ".git")), folder)
+        for folder in folders
+    ]
+    found = [*folders, *(root for root in repositories if not home.is_relative_to(root))]
+    return list(dict.fromkeys(map(str, found)))
+
+
+def check(wishes: Wishes) -> None:
+    keep = wishes.keep
+    if keep and keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
+        raise GradmatrixError(
+            f"--keep-files {keep} is not an empty folder, and what it holds could be overwritten. "
+            "Name a new one."
+        )
+    if keep and not os.access(next(p for p in keep.absolute().parents if p.exists()), os.W_OK):
+        raise GradmatrixError(f"--keep-files {keep} cannot be created. Name another folder.")
+
+
+def _send(keeper: subprocess.Popen[bytes], message: Plan | Order) -> None:
+    assert keeper.stdin is not None
+    with suppress(BrokenPipeError):
+        keeper.stdin.write(json.dumps(asdict(message)).encode() + b"\n")
+        keeper.stdin.flush()
+
+
+@dataclass(frozen=True)
+class View:
+    """What one run sees. In a copy, the project is at another path."""
+
+    plan: Plan
+    keeper: subprocess.Popen[bytes]
+    account: Account
+
+    @property
+    def is_copy(self) -> bool:
+        return self.plan.method == COPY
+
+    def inward(self, word: str) -> str:
+        """A path, or an `--option=path`, as the script must give it."""
+        option, sign, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        if self.is_copy and os.path.isabs(value):
+            real = os.path.realpath(value)
+            if any(inside(real, root) for root in self.plan.project):
+                return f"{option}{sign}{mirrored(Path(self.plan.folder), value)}"
+        return word
+
+    def outward(self, text: str) -> str:
+        """JSON text, with the user's own paths for those of the copy."""
+        for anchor in {Path(root).anchor for root in self.plan.project} if self.is_copy else ():
+            copy = f"{mirrored(Path(self.plan.folder), anchor)}{os.sep}"
+            text = text.replace(json.dumps(copy)[1:-1], json.dumps(anchor)[1:-1])
+        return text
+
+    def run(self, command: Sequence[str], variables: dict[str, str], seconds: float) -> int | None:
+        """Its status, or None if time ran out."""
+        cwd = self.inward(self.plan.project[0])
+        if self.is_copy:
+            scratch = str(Path(self.plan.folder, "tmp"))
+            variables = {"TRITON_CACHE_DIR": scratch, **variables, "PWD": cwd}
+            variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
+            variables = {
+                name: os.pathsep.join(map(self.inward, value.split(os.pathsep)))
+                if name not in ("PATH", "PYTHONPYCACHEPREFIX", "TMPDIR", "TEMP", "TMP")
+                else value
+                for name, value in variables.items()
+            }
+        _send(self.keeper, Order(list(command), variables, cwd, seconds))
+        self.keeper.wait()
+        status, changes = (Path(self.plan.writable[0], name) for name in (STATUS, CHANGES))
+        if not changes.exists():
+            raise GradmatrixError(
+                "the process that guards the script's run ended early, so there is no result. "
+                "Unless something killed it, check the space in the temporary folder."
+            )
+        self.account.add(Changes(**json.loads(changes.read_text())))
+        answer = json.loads(status.read_text())
+        status.unlink()
+        changes.unlink()
+        return answer
+
+
+@dataclass
+class Guard:
+    wishes: Wishes
+    scratch: Path
+    project: list[str]
+    say: Callable[[str], None]
+    account: Account
+    kept: list[Path] = field(default_factory=list)
+
+    @property
+    def shared(self) -> Path:
+        """The one folder that every run, and the controller, really write to."""
+        return self.scratch / "shared"
+
+    @contextmanager
+    def _keeper(self, plan: Plan) -> Iterator[tuple[subprocess.Popen[bytes], Coverage]]:
+        Path(plan.folder).mkdir()
+        # It must find what we found, and nothing of the project's.
+        path = [entry for entry in map(os.path.abspath, sys.path) if entry not in self.project]
+        keeper = subprocess.Popen(
+            [sys.executable, "-m", "gradmatrix.isolation.keeper"],
+            cwd=PACKAGE.parent,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            **_APART,
+        )
+        assert keeper.stdin is not None and keeper.stdout is not None
+        patience = threading.Timer(_OVERLAY_SECONDS, keeper.kill)
+        try:
+            if plan.method == OVERLAY:
+                patience.start()
+            _send(keeper, plan)
+            line = keeper.stdout.readline()
+            patience.cancel()
+            yield keeper, Coverage(**json.loads(line or '{"failed": "setting it up did not end"}'))
+        finally:
+            patience.cancel()
+            with suppress(OSError):
+                keeper.stdin.close()
+            if sys.platform != "win32":
+                keeper.terminate()
+            keeper.wait()
+            keeper.stdout.close()
+            janitor.remove(plan.folder)
+
+    @contextmanager
+    def view(self) -> Iterator[View]:
+        """A fresh one, which shows the user's files as they really are."""
+        account = self.account
+        writable = [self.shared, bytecode(), *(path.resolve() for path in self.wishes.writable)]
+        self.kept.append(self.scratch / f"kept-{len(self.kept) + 1}")
+        keep = str(self.kept[-1]) if self.wishes.keep else None
+        while True:
+            folder = str(self.scratch / "run")
+            plan = Plan(account.method, folder, self.project, list(map(str, writable)), keep)
+            with self._keeper(plan) as (keeper, coverage):
+                if not coverage.failed:
+                    if coverage != account.coverage:
+                        account.coverage = coverage
+                        self.say(account.notice())
+                    yield View(plan, keeper, account)
+                    return
+            if self.wishes.method or account.method == COPY:
+                raise GradmatrixError(
+                    f"the script was not run, because its {account.method} could not be made "
+                    f"({coverage.failed}). "
+                    + ("Try --isolation copy." if account.method == OVERLAY else "Check TMPDIR.")
+                )
+            account.method, account.no_overlay = COPY, coverage.failed
+
+    def hand_over(self, into: Path) -> None:
+        """Only now, or a later run would find the files of an earlier one."""
+        into.mkdir(parents=True, exist_ok=True)
+        for n, kept in enumerate(self.kept, 1):
+            if kept.exists():
+                place = into if self.account.runs_once else into / f"run-{n}"
+                shutil.copytree(kept, place, symlinks=True, dirs_exist_ok=True)
+
+
+@contextmanager
+def guarding(
+    wishes: Wishes, scripts: Sequence[Path], say: Callable[[str], None], once: bool = False
+) -> Iterator[Guard]:
+    """`once` if the script is run only once, so that what it wrote needs no folder for each run."""
+    scratch = Path(tempfile.gettempdir()).resolve() / f"gradmatrix-{secrets.token_hex(5)}"
+    method = wishes.method or (OVERLAY if sys.platform == "linux" else COPY)
+    if method == OVERLAY and sys.platform != "linux":
+        raise GradmatrixError("only Linux has the overlay. Leave out --isolation.")
+    project = _project(scripts)
+    account = Account(method, project, wishes.keep, wishes.writable, once)
+    command = [sys.executable, "-I", "-S", janitor.__file__, str(scratch)]
+    with ExitStack() as stack:
+        stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **_APART))
+        scratch.mkdir(0o700)
+        stack.callback(janitor.remove, str(scratch))
+        stack.callback(janitor.remove, str(bytecode().joinpath(*scratch.parts[1:])))
+        guard = Guard(wishes, scratch, project, say, account)
+        guard.shared.mkdir()
+        bytecode().mkdir(parents=True, exist_ok=True)
+        if wishes.keep:
+            stack.callback(guard.hand_over, wishes.keep)
+        yield guard

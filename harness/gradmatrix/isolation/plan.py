@@ -1,0 +1,55 @@
+"""What the guard and its keeper tell each other. Runs on Python 3.8."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+OVERLAY, COPY = "overlay", "copy"
+STATUS, CHANGES = "status.json", "changes.json"
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: str
+    folder: str
+    """Empty, and the keeper's own."""
+    project: list[str]
+    """The folders that the script is expected to write in, the working folder first."""
+    writable: list[str]
+    """Folders that the script really writes to."""
+    keep: str | None = None
+    """Where to copy what the script wrote."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Sent once the view stands, before the script starts."""
+
+    failed: str = ""
+    """Why there is no view."""
+    read_only: list[str] = field(default_factory=list)
+    """What the script can read, but has no private copy of."""
+    linked: list[str] = field(default_factory=list)
+    """What the copy of the project only links to."""
+    confined: bool = True
+    """Whether the kernel stops writes outside the view."""
+    caches: list[str] = field(default_factory=list)
+    """Folders that were left writable, beyond the plan's, for libraries' sake."""
+
+
+@dataclass(frozen=True)
+class Order:
+    command: list[str]
+    variables: dict[str, str]
+    cwd: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Changes:
+    written: dict[str, str] = field(default_factory=dict)
+    """Each file as the script named it, and where its content is."""
+    protected: list[str] = field(default_factory=list)
+    """The user's files and folders that the script changed or removed, in its view only."""
+    changed: list[str] = field(default_factory=list)
+    """The project's files that really did change while it ran."""
