@@ -2,14 +2,16 @@
 
 import os
 import re
+import shutil
 import subprocess
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
-from support import call
+from support import ROOT, call
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -61,6 +63,20 @@ def run_on(tmp_path):
         return call("run", *fixed, "--torch", releases, *arguments, cwd=tmp_path)
 
     return run_on
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy of the checkout that a test may edit and publish in, and its command."""
+    folder = tmp_path / "checkout"
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "gradmatrix-results"))
+
+    def call_there(*arguments, env=None, **how):
+        return call(
+            *arguments, cwd=folder, env={"PYTHONPATH": folder / "harness", **(env or {})}, **how
+        )
+
+    return SimpleNamespace(folder=folder, call=call_there)
 
 
 @pytest.fixture

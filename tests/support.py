@@ -69,17 +69,18 @@ def start(*arguments, cwd, env=None, command=COMMAND):
     )
 
 
-def finish(process):
+def finish(process, traceback=False):
+    """`traceback` if a script of the user's is expected to print one."""
     try:
         out, err = process.communicate(timeout=1800)
     finally:
         process.kill()
-    assert "Traceback (most recent call last)" not in err, err
+    assert traceback or "Traceback (most recent call last)" not in err, err
     return Result(process.returncode, out, err)
 
 
-def call(*arguments, **how):
-    return finish(start(*arguments, **how))
+def call(*arguments, traceback=False, **how):
+    return finish(start(*arguments, **how), traceback)
 
 
 def write_case(folder, body=HEALTHY, name="mine", head=SQUARE):

@@ -1,88 +1,81 @@
+import re
+
 import pytest
 
+from gradmatrix.corpus import selection
 from gradmatrix.runner import cache
 from gradmatrix.runner.measure import default_settings
 from support import snapshot, write_case
 
-COUNTS = """
-from pathlib import Path
+CASES = ("data_alias_write", "max_pair_tie")
 
-def broken():
-    with open(Path(__file__).with_name("calls"), "a") as file:
-        print(Path(__file__).stem, file=file)
-    return gradient()
-"""
+
+def cached(result):
+    return int(re.search(r"(\d+) from the cache", result.err)[1])
+
+
+def variants(name):
+    (case,) = selection.select([name])
+    return len(case.variants)
 
 
 @pytest.fixture
-def calls(tmp_path):
-    """The cases that really ran since the last look."""
-
-    def calls():
-        path = tmp_path / "calls"
-        found = sorted(path.read_text().split()) if path.exists() else []
-        path.unlink(missing_ok=True)
-        return found
-
-    return calls
+def fresh(tmp_path):
+    return {"GRADMATRIX_HOME": tmp_path / "home"}
 
 
-def test_editing_one_case_runs_only_that_case(run, tmp_path, calls):
-    one, two = (write_case(tmp_path, COUNTS, name) for name in ("one", "two"))
-    first = run(one, two)
-    assert calls() == ["one", "two"]
-    assert run(one, two).out == first.out
-    assert calls() == []
-    two.write_text(two.read_text() + "# edited")
-    run(one, two)
-    assert calls() == ["two"]
-    run(one, two, "--no-cache")
-    assert calls() == ["one", "two"]
+def test_editing_one_case_runs_only_that_case(checkout, python_of, fresh):
+    def run(*more):
+        where = ("--python", python_of("1.4"), "--device", "cpu", "--json")
+        return checkout.call("run", *CASES, *where, *more, env=fresh)
+
+    first, second = run(), run()
+    assert (cached(first), cached(second)) == (0, sum(map(variants, CASES)))
+    assert first.out == second.out
+    assert cached(run("--no-cache")) == 0
+    (path,) = checkout.folder.glob(f"cases/*/{CASES[1]}.py")
+    path.write_text(path.read_text() + "# edited")
+    # Until it is published, no test has held it to depending on its source alone.
+    assert [cached(run()), cached(run())] == [variants(CASES[0])] * 2
 
 
-def test_a_timeout_is_not_cached(run, tmp_path):
+def test_a_timeout_is_not_cached(run, fresh):
+    assert set(run("carried_loss", "--timeout", 1e-9, env=fresh).verdicts.values()) & {"error"}
+    again = run("carried_loss", env=fresh)
+    assert (again.status, again.verdicts["broken"]) == (0, "raises")
+
+
+def test_a_users_file_is_measured_every_time(run, tmp_path):
     body = """
-    import os, time
+    import os, subprocess
     def broken():
-        time.sleep(float(os.environ["NAP"]))
-        return gradient()
+        count = subprocess.check_output(["ls", os.path.dirname(__file__)]).count(b".part")
+        return {"x": gradient()["x"] * (count + float(os.environ.get("SCALE", 0)))}
     """
     path = write_case(tmp_path, body)
-    assert run(path, "--timeout", 2, env={"NAP": 60}).verdicts == {"broken": "timeout"}
-    assert run(path, "--timeout", 2, env={"NAP": 0}).verdicts == {"broken": "ok"}
-
-
-def test_the_users_modules_and_data_are_part_of_the_key(run, tmp_path):
-    body = """
-    from pathlib import Path
-    import helper
-    def broken():
-        scale = helper.SCALE * float(Path(__file__).with_name("scale.txt").read_text())
-        return {"x": gradient()["x"] * scale}
-    """
-    path = write_case(tmp_path, body)
-    (tmp_path / "helper.py").write_text("SCALE = 1")
-    (tmp_path / "scale.txt").write_text("1")
-    assert run(path).verdicts == {"broken": "ok"}
-    assert "1 from the cache" in run(path).err
-    (tmp_path / "helper.py").write_text("SCALE = 2.0")
     assert run(path).verdicts == {"broken": "silent-wrong"}
-    (tmp_path / "scale.txt").write_text("0.5")
+    assert run(path, env={"SCALE": 1}).verdicts == {"broken": "ok"}
+    (tmp_path / "a.part").touch()
     assert run(path).verdicts == {"broken": "ok"}
+    assert cached(run(path)) == 0
 
 
-def test_the_variables_that_steer_torch_are_part_of_the_key(run, tmp_path):
-    body = """
-    def broken():
-        def double(x):
-            return 2 * x
-        traced = torch.jit.trace(double, torch.ones(1)) is not double
-        return {"x": gradient()["x"] * (1 if traced else 2)}
-    """
-    path = write_case(tmp_path, body)
-    assert run(path, env={"PYTORCH_JIT": 0}).verdicts == {"broken": "silent-wrong"}
-    assert run(path).verdicts == {"broken": "ok"}
-    assert "1 from the cache" in run(path, env={"EDITOR": "another"}).err
+def test_the_variables_that_steer_torch_are_part_of_the_key(run, fresh):
+    run(CASES[0], env=fresh)
+    assert cached(run(CASES[0], env=fresh | {"PYTORCH_JIT": 0})) == 0
+    assert cached(run(CASES[0], env=fresh | {"EDITOR": "another"})) == variants(CASES[0])
+
+
+def test_what_pythonpath_brings_is_part_of_the_key(run, tmp_path, fresh):
+    (tmp_path / "site" / "patches").mkdir(parents=True)
+    (tmp_path / "site" / "sitecustomize.py").write_text("import patches.mine")
+    patch = tmp_path / "site" / "patches" / "mine.py"
+    patch.write_text("")
+    env = fresh | {"PYTHONPATH": tmp_path / "site"}
+    run(CASES[0], env=fresh)
+    assert [cached(run(CASES[0], env=env)) for _ in range(2)] == [0, variants(CASES[0])]
+    patch.write_text("# changed")
+    assert cached(run(CASES[0], env=env)) == 0
 
 
 def test_a_cache_shared_between_machines_keeps_their_processors_apart(tmp_path, monkeypatch):
@@ -96,32 +89,25 @@ def test_a_cache_shared_between_machines_keeps_their_processors_apart(tmp_path, 
     assert log("Xeon", 2600) != log("EPYC", 2600)
 
 
-def test_a_changed_interpreter_is_noticed_and_never_modified(
-    gradmatrix, own_environment, tmp_path, calls
-):
+def test_a_changed_interpreter_is_noticed_and_never_modified(gradmatrix, own_environment):
     python, packages = own_environment("torch", "numpy")
-    (packages / "extra.py").touch()
-    path = write_case(tmp_path, f"import extra\n{COUNTS}")
     before = sorted(packages.iterdir())
-    for expected in (["mine"], []):
-        gradmatrix("run", path, "--python", python, "--device", "cpu")
-        assert calls() == expected
+
+    def run():
+        return cached(gradmatrix("run", CASES[0], "--python", python, "--device", "cpu"))
+
+    assert [run(), run()] == [0, variants(CASES[0])]
     assert sorted(packages.iterdir()) == before
     (packages / "something-2.0.dist-info").mkdir()
-    gradmatrix("run", path, "--python", python, "--device", "cpu")
-    assert calls() == ["mine"]
+    assert run() == 0
 
 
-def test_a_torn_cache_loses_only_its_last_entry(run, tmp_path, calls):
-    one, two = (write_case(tmp_path, COUNTS, name) for name in ("one", "two"))
-    env = {"GRADMATRIX_HOME": tmp_path / "home"}
-    run(one, two, "-j", 1, env=env)
-    calls()
+def test_a_torn_cache_loses_only_its_last_entry(run, tmp_path, fresh):
+    run(*CASES, env=fresh)
     (log,) = tmp_path.glob("home/results/*")
     log.write_bytes(log.read_bytes()[:-20])
-    for expected in (["two"], []):
-        assert run(one, two, env=env).status == 0
-        assert calls() == expected
+    every = sum(map(variants, CASES))
+    assert [cached(run(*CASES, env=fresh)) for _ in range(2)] == [every - 1, every]
 
 
 def test_two_runs_write_the_same_bytes(run_on, tmp_path):

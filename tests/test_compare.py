@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from gradmatrix.worker import compare
-from gradmatrix.worker.compare import CaseError
+from gradmatrix.worker import compare, returned
+from gradmatrix.worker.returned import CaseError
 
 TOLERANCE = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "complex64": 1e-4}
 shapes = arrays.array_shapes(min_dims=0, max_dims=3, max_side=4)
@@ -16,10 +16,14 @@ anything = arrays.arrays(st.sampled_from(list(TOLERANCE)), shapes)
 bad_numbers = st.sampled_from([np.nan, np.inf, -np.inf])
 
 
+def tensors(got, expected, rtol=None):
+    """Allowing for no rounding beyond the tolerance."""
+    trees = (returned.values(got), returned.reference(expected))
+    return compare.compare(*trees, rtol, compare.Rounding())["tensors"]
+
+
 def check(got, expected, rtol=None):
-    (record,) = compare.compare(
-        compare.values({"g": got}), compare.reference({"g": expected}), rtol
-    )
+    (record,) = tensors({"g": got}, {"g": expected}, rtol)
     return record
 
 
@@ -36,7 +40,7 @@ def with_one(array, data, change):
 
 @given(references, st.sampled_from(list(TOLERANCE)))
 def test_rounding_to_the_gradients_dtype_is_right(expected, dtype):
-    assume(np.abs(expected).max() > 1e-3)
+    expected = np.where(np.abs(expected) > 1e-3, expected, 0)
     record = check(expected.astype(dtype), expected)
     assert compare.is_right(record)
     assert record["tolerance"] == TOLERANCE[dtype]
@@ -75,14 +79,40 @@ def test_a_reference_must_be_finite(expected, bad, data):
         check(expected, expected)
 
 
-@given(shapes)
-def test_a_zero_reference_allows_rounding_and_no_more(shape):
-    zeros = np.zeros(shape)
-    assert right(-zeros, zeros)
-    assert right(zeros + 1e-15, zeros)
-    assert right((zeros + 1e-8).astype("float32"), zeros)
-    assert not right(zeros + 1e-6, zeros)
-    assert not right(zeros, zeros + 1e-9)
+@given(references, st.data())
+def test_no_element_is_too_small_to_be_wrong(expected, data):
+    expected, at = with_one(expected, data, lambda _: 1e-20)
+    got = np.array(expected)
+    got.flat[at] *= 1.01
+    assert not right(got, expected)
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "settled"),
+    [
+        ([1, 2], [1, 2], True),
+        ([1, 4], [1, 2], True),
+        ([1e-9], [0], False),
+        ([1e6, 2], [1e6, 1], False),
+    ],
+)
+def test_rounding_is_measured_only_where_it_could_decide(got, expected, settled):
+    trees = map(returned.values, (got, expected))
+    assert compare.at_first_sight(*trees, None)[1] is not settled
+
+
+@pytest.mark.parametrize(
+    ("got", "expected"),
+    [
+        ((np.ones(2),), np.ones(2)),
+        ({"x": np.ones(2)}, [1, 1]),
+        ((np.ones(2), np.zeros(2)), [[1, 1], [0, 0]]),
+        ([np.ones(2)], np.ones((1, 2))),
+        ({"a": {"b": (np.ones(1), None)}}, {"a": {"b": [[1], None]}}),
+    ],
+)
+def test_the_two_sides_need_not_be_packed_alike(got, expected):
+    assert all(map(compare.is_right, tensors(got, expected)))
 
 
 @given(shapes, shapes)
@@ -112,7 +142,7 @@ def test_none_is_right_only_against_none():
 
 def test_a_large_tensor_does_not_hide_a_small_one():
     got, expected = {"big": 1e6, "small": 2e-6}, {"big": 1e6, "small": 1e-6}
-    records = compare.compare(compare.values(got), compare.reference(expected), None)
+    records = tensors(got, expected)
     assert [compare.is_right(record) for record in records] == [True, False]
 
 
@@ -122,7 +152,7 @@ def test_empty_tensors_numbers_and_conjugates():
     assert not right(np.array([1 + 2j]), np.array([1 - 2j]))
 
 
-@pytest.mark.parametrize("returned", [None, [1.0], {}, {"g": "text"}, {"g": [[1], [2, 3]]}])
-def test_what_is_not_gradients_is_the_cases_fault(returned):
+@pytest.mark.parametrize("answer", [None, [], {}, {"g": "text"}, [object()]])
+def test_what_is_not_gradients_is_the_cases_fault(answer):
     with pytest.raises(CaseError):
-        compare.values(returned)
+        returned.values(answer)

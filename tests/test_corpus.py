@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import sys
 from collections import defaultdict
 
 import pytest
@@ -16,7 +17,8 @@ from gradmatrix.verdict import FAILING, RIGHT, Kind, Verdict
 from support import ROOT, call, snapshot
 
 CORPUS = selection.select([])
-SHEETS = results.published()
+PUBLISHED = results.published()
+SHEETS = [sheet for sheet in PUBLISHED if sheet.device == "cpu"]
 CELLS = defaultdict(list)
 for _sheet in SHEETS:
     for _cell in _sheet.cells:
@@ -26,11 +28,9 @@ each_case = pytest.mark.parametrize("case", CORPUS, ids=lambda case: case.id)
 
 
 def test_every_release_is_published_from_the_current_sources():
-    on_cpu = {sheet.torch for sheet in SHEETS if sheet.device == "cpu"}
-    assert on_cpu >= set(map(str, release_table.newest_patches()))
+    assert {sheet.torch for sheet in SHEETS} >= set(map(str, release_table.newest_patches()))
     for sheet in SHEETS:
-        if sheet.device == "cpu":
-            assert list(publishing.objections(sheet, CORPUS)) == []
+        assert list(publishing.objections(sheet, CORPUS)) == []
 
 
 def test_the_corpus_is_large_and_half_of_it_changes():
@@ -40,7 +40,7 @@ def test_the_corpus_is_large_and_half_of_it_changes():
 
 
 def test_the_rendered_reports_are_current():
-    rendered = {name: content.encode() for name, content in folder.published(SHEETS, CORPUS)}
+    rendered = {name: content.encode() for name, content in folder.published(PUBLISHED, CORPUS)}
     stored = {n: c for n, c in snapshot(ROOT / "reports").items() if not n.endswith(".json")}
     stale = sorted(name for name in rendered | stored if rendered.get(name) != stored.get(name))
     assert not stale, "run `nox -s publish -- --render`"
@@ -49,9 +49,10 @@ def test_the_rendered_reports_are_current():
 def test_the_readme_quotes_real_rows(gradmatrix):
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     quoted = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1]
-    shown = gradmatrix("show").out
+    shown = gradmatrix("show", "--device", "cpu").out
     assert all(block in shown for block in quoted.split("\n\n"))
     assert f"{len(CORPUS)} cases" in readme
+    assert publishing.cuda_statement(PUBLISHED) in readme
 
 
 def test_results_hold_no_local_paths():
@@ -71,6 +72,18 @@ def test_it_explains_itself(case):
     assert all(source.startswith("https://") for source in case.settings.sources)
     assert ("def alternatives" in case.source) == (case.rules.kind is Kind.CONVENTION)
     ast.parse(case.source, feature_version=(3, 8))
+
+
+@each_case
+def test_it_depends_on_its_source_alone(case):
+    """That is what lets its cells be cached."""
+    assert not re.search(r"__file__|\bopen\(|getenv|environ(\.get|\[.*\](?! =))", case.source)
+    pinned = {pin.partition("=")[0] for pins in case.settings.packages.values() for pin in pins}
+    known = {*sys.stdlib_module_names, *pinned, "torch", "torchvision", "functorch", "numpy"}
+    imported = re.findall(
+        r"^ *(?:from|import) (\w+)[\w.]*(?: import .*| as \w+)?$", case.source, re.M
+    )
+    assert set(imported) <= known | {"gradmatrix"}
 
 
 @each_case

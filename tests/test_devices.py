@@ -1,10 +1,13 @@
 import ast
 import shutil
+import sys
+from importlib.util import find_spec
 
 import pytest
 
 from gradmatrix import results
 from gradmatrix.corpus import selection
+from gradmatrix.releases import table
 from gradmatrix.runner import gpu
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker import pool, processes
@@ -12,6 +15,8 @@ from gradmatrix.worker.job import Settings, Task
 from support import ROOT, call, write_case
 
 needs_gpu = pytest.mark.skipif(not gpu.visible(), reason="no NVIDIA GPU is visible")
+# A GPU machine may have no network, so its own torch serves if it has one.
+GPU_TORCH = ("--python", sys.executable) if find_spec("torch") else ("--torch", "latest")
 
 
 def takes_device(case):
@@ -38,7 +43,7 @@ def test_no_case_mixes_devices(run_on, tmp_path):
         torch.nn.Linear(2, 2).to(device)(torch.ones(2, device=device) * torch.tensor(2))
     """
     sample = write_case(tmp_path, mixed, name="sample")
-    latest = results.published()[-1].torch
+    latest = str(table.listed()[-1])
     verdicts = {
         (c.case, c.variant): c.verdict for c in results.published_sheet(latest, "cpu").cells
     }
@@ -138,7 +143,7 @@ def test_a_gpu_is_recorded_and_judged_in_full_float32(tmp_path):
         torch.ones(2, device=device)[torch.tensor([5], device=device)]
         return gradient()
     """
-    arguments = ("--torch", "latest", "--device", "cuda", "--json", "--no-cache")
+    arguments = (*GPU_TORCH, "--device", "cuda", "--json", "--no-cache")
     result = call("run", write_case(tmp_path, body), *arguments, cwd=tmp_path)
     assert result.verdicts == {"broken": "n/a", "broken_kernel": "raises", "fixed": "ok"}
     (environment,) = result.json["environments"]
@@ -147,5 +152,5 @@ def test_a_gpu_is_recorded_and_judged_in_full_float32(tmp_path):
 
 @needs_gpu
 def test_on_a_gpu_every_fix_is_right_and_no_case_is_in_error(tmp_path):
-    result = call("run", "--torch", "latest", "--device", "cuda", "--json", cwd=tmp_path)
+    result = call("run", *GPU_TORCH, "--device", "cuda", "--json", cwd=tmp_path)
     assert (result.status, result.json["findings"]) == (0, [])

@@ -9,6 +9,7 @@ from functools import cache
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.version import Version
 
 from failing_scripts import HEAD, RUNNER, SCRIPTS
 from gradmatrix import results
@@ -134,7 +135,9 @@ def test_the_answer_has_fixes_traps_and_releases(gradmatrix, tracebacks):
 
 
 def latest():
-    return results.published()[-1].torch.rpartition(".")[0]
+    return max((s.torch for s in results.published() if s.device == "cpu"), key=Version).rpartition(
+        "."
+    )[0]
 
 
 def test_a_freed_recurrent_graph_ranks_above_a_carried_loss(gradmatrix, tracebacks):

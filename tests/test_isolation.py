@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from gradmatrix import results
 from support import alive, call, finish, start, wait_for, write_case
 
 UNRULY = """
@@ -89,7 +90,7 @@ def test_the_worker_sees_the_releases_packages_and_not_the_controllers(tmp_path)
     controller = os.path.dirname(os.path.dirname(psutil.__file__))  # noqa: PTH120
     arguments = ("run", write_case(tmp_path, body), "--torch", "1.4", "--json", "--device", "cpu")
     result = call(*arguments, cwd=tmp_path, env={"PYTHONPATH": controller})
-    assert result.verdicts == {"broken": "raises", "fixed": "ok"}
+    assert result.verdicts == {"broken": "error", "fixed": "ok"}
 
 
 STALLS = """
@@ -98,36 +99,30 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 def broken():
-    with open(HERE / "calls", "a") as file:
-        file.write("x")
     return gradient()
 
 def fixed():
-    if not (HERE / "stalled").exists():
-        (HERE / "stalled").touch()
-        time.sleep(600)
-    return gradient()
+    (HERE / "stalled").touch()
+    time.sleep(600)
 """
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_nothing_and_resumes(run, python_of, home, tmp_path, stop):
+def test_a_stopped_run_leaves_only_its_finished_cells(python_of, home, tmp_path, stop):
     path = write_case(tmp_path, STALLS)
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     arguments = ("run", path, "--python", python_of("1.4"), "--device", "cpu", "-j", 1)
     process = start(*arguments, cwd=tmp_path, env={"GRADMATRIX_HOME": home, "TMPDIR": scratch})
     wait_for((tmp_path / "stalled").exists)
-    wait_for(lambda: any(str(path) in log.read_text() for log in home.glob("results/*")))
+    sheet = tmp_path / "gradmatrix-results/results/torch-1.4.0-cpu.json"
+    wait_for(sheet.exists)
     family = psutil.Process(process.pid).children(recursive=True)
     assert len(family) == 2
     os.killpg(process.pid, stop)
     stopped = finish(process)
     assert stopped.status == (-9 if stop == signal.SIGKILL else 130)
-    assert stop == signal.SIGKILL or "Finished cells are cached" in stopped.text
+    assert stop == signal.SIGKILL or "to resume" in stopped.text
     wait_for(lambda: not any(alive(member.pid) for member in family), seconds=10)
     assert not list(scratch.iterdir())
-    assert not list(tmp_path.glob("gradmatrix-results/results/*"))
-
-    assert run(path).verdicts == {"broken": "ok", "fixed": "ok"}
-    assert (tmp_path / "calls").read_text() == "x"
+    assert [cell.verdict for cell in results.read(sheet).cells] == ["ok", "not-run"]

@@ -143,4 +143,7 @@ def _decide(seen: Observation, rules: Rules, warned: bool) -> tuple[Verdict, str
 
 def judge(seen: Observation, rules: Rules) -> Judgement:
     relevant = tuple(n for n, warning in enumerate(seen.warnings) if _relevant(warning, rules))
-    return Judgement(*_decide(seen, rules, bool(relevant)), relevant)
+    verdict, reason = _decide(seen, rules, bool(relevant))
+    if verdict is Verdict.RAISES:
+        reason = reason or seen.detail
+    return Judgement(verdict, reason, relevant)

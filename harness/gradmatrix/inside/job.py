@@ -23,7 +23,8 @@ class Job:
     """The tool's own."""
     folder: str
     """Scratch space, deleted after the run."""
-    overlaid: bool
+    copy: str
+    """The folder below which the project's copy stands. Empty in an overlay."""
 
     def save(self) -> None:
         Path(self.folder, JOB).write_text(json.dumps(asdict(self)), encoding="utf-8")

@@ -61,7 +61,7 @@ def describe(error: BaseException) -> dict[str, Any]:
     return {"type": type(error).__name__, "message": message, "place": where}
 
 
-def _show(error: BaseException) -> None:
+def _show(error: BaseException, job: jobs.Job) -> None:
     """The traceback that Python would have printed, without gradmatrix's frames."""
     if isinstance(error, SystemExit):
         if not isinstance(error.code, int):
@@ -69,7 +69,7 @@ def _show(error: BaseException) -> None:
         return
     told = traceback.TracebackException.from_exception(error)
     told.stack[:] = [frame for frame in told.stack if not places.is_ours(frame.filename)]
-    print("".join(told.format()), end="", file=sys.stderr)
+    print("".join(told.format()).replace(job.copy, ""), end="", file=sys.stderr)
 
 
 def _execute(job: jobs.Job) -> None:
@@ -127,7 +127,7 @@ def main(folder: Path) -> NoReturn:
     timer.daemon = True
     with ExitStack() as stack:
         tool.count = stack.enter_context(steps.intercept(tool, job.steps, stop))
-        if job.overlaid:
+        if not job.copy:
             renames.install()
         (folder / jobs.STARTED).touch()
         timer.start()
@@ -137,7 +137,7 @@ def main(folder: Path) -> NoReturn:
             if not isinstance(error, SystemExit) or error.code not in (None, 0):
                 with suppress(Exception):
                     if tool.shows_traceback:
-                        _show(error)
+                        _show(error, job)
                 finish("raised", error)
         finish("finished", None)
     raise AssertionError("unreachable")

@@ -87,6 +87,12 @@ class View:
     def is_copy(self) -> bool:
         return self.plan.method == COPY
 
+    @property
+    def copy(self) -> str:
+        """What the copy's paths have in front of the real ones."""
+        anchor = Path(self.plan.project[0]).anchor
+        return str(mirrored(Path(self.plan.folder), anchor)) if self.is_copy else ""
+
     def inward(self, word: str) -> str:
         """A path, or an `--option=path`, as the script must give it."""
         option, sign, value = word.partition("=") if word.startswith("-") else ("", "", word)

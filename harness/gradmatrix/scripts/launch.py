@@ -160,7 +160,7 @@ def launch(
     with tempfile.TemporaryDirectory(dir=guard.shared) as name, guard.view() as view:
         folder, path = Path(name), view.inward(str(script.path))
         argv = list(map(view.inward, (script.name, *script.args)))
-        Job(tool, path, argv, steps, timeout, dict(settings), name, not view.is_copy).save()
+        Job(tool, path, argv, steps, timeout, dict(settings), name, view.copy).save()
         command = [str(interpreter.python), str(PACKAGE / "inside" / "boot.py"), name]
         variables = _variables(interpreter) | {"PYTHONHASHSEED": str(hash_seed)}
         status = view.run(command, variables, timeout + _GRACE)

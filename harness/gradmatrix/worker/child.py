@@ -33,7 +33,7 @@ numpy.random.seed(0)
 torch.manual_seed(0)
 
 NOTHING_COMPARED = (
-    "the script ran to its end, but no gradient was compared. "
+    "this is a plain script, so no gradient was compared. "
     "For that, define `broken()` and `expected()`"
 )
 
@@ -233,7 +233,7 @@ def _failure(error: BaseException, task: Task, folder: Path, imported: bool) -> 
         return {"outcome": "faulty", "detail": "the file does not import", "exception": seen}
     if isinstance(error, SystemExit):
         return {"outcome": "died", "detail": f"called sys.exit({message}) and left no result"}
-    return {"outcome": "raised", "exception": seen}
+    return {"outcome": "raised", "exception": seen, "detail": NOTHING_COMPARED * task.script}
 
 
 def run(task: Task, settings: Settings, folder: Path) -> None:

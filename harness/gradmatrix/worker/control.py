@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import re
 import sys
 
 import numpy
@@ -29,11 +28,12 @@ def can_drive(architectures: list[str], capability: tuple[int, int]) -> bool:
 
 
 def _architectures() -> list[str]:
-    """1.4 and 1.5 name them only in their build flags."""
     if hasattr(torch.cuda, "get_arch_list"):
         return torch.cuda.get_arch_list()
-    # Their PTX does not count: compiling it for a newer GPU takes minutes, in every process.
-    return sorted(set(re.findall(r"\bsm_\d+", torch.__config__.show())))
+    # 1.4 and 1.5 do not say, but a CUDA before 11 ends with Turing. Their PTX does not count:
+    # compiling it for a newer GPU takes minutes, in every process.
+    old = int((torch.version.cuda or "11").partition(".")[0]) < 11
+    return ["sm_37", "sm_50", "sm_60", "sm_70", "sm_75"] if old else []
 
 
 def _require_cuda() -> None:

@@ -36,7 +36,7 @@ def _state(generator: Any) -> bytes:
 
 def _generators() -> list[Any]:
     """The CPU's, then one for each GPU once the script has started CUDA."""
-    return [torch.default_generator, *torch.cuda.default_generators]
+    return [torch.default_generator, *getattr(torch.cuda, "default_generators", ())]
 
 
 def _position(device: Any) -> int:

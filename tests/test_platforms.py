@@ -1,0 +1,200 @@
+"""Other systems and later releases. Where one is imitated, it is by taking something away."""
+
+import json
+import os
+import struct
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from gradmatrix import results
+from gradmatrix.releases import resolve, table, uv
+from gradmatrix.runner import targets
+from gradmatrix.verdict import Verdict
+from support import ROOT, call, write_case
+
+
+def site(tmp_path, code):
+    """Variables under which every Python runs `code` first."""
+    (tmp_path / "site").mkdir(exist_ok=True)
+    (tmp_path / "site" / "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": tmp_path / "site"}
+
+
+def test_no_library_of_an_old_release_asks_for_an_executable_stack(python_of):
+    """glibc 2.41 refuses those, and 1.10 comes with one."""
+    (library,) = python_of("1.10").parents[1].glob("lib/*/*/torch/lib/libtorch_cpu.so")
+    with library.open("rb") as file:
+        head = file.read(4096)
+    start, size, count = struct.unpack_from("<32xQ14xHH", head)
+    headers = dict(struct.unpack_from("<II", head, start + n * size) for n in range(count))
+    assert headers[0x6474E551] == 6  # readable and writable
+
+
+def test_a_users_old_torch_is_allowed_its_executable_stack(python_of, monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.check=0:glibc.rtld.execstack=1")
+    variables = targets.of_interpreter(str(python_of("1.10"))).variables()
+    assert variables["GLIBC_TUNABLES"] == "glibc.malloc.check=0:glibc.rtld.execstack=2"
+
+
+def test_without_fork_two_ranks_are_not_run_and_no_finding(gradmatrix, python_of, tmp_path):
+    cases = ("ddp_no_sync_last_batch", "carried_loss")
+    arguments = ("run", *cases, "--python", python_of("1.5"), "--device", "cpu", "--json")
+    result = gradmatrix(*arguments, env=site(tmp_path, "import os; del os.fork"))
+    assert (result.status, result.json["findings"]) == (0, [])
+    skipped = {(c["case"], c["reason"]) for c in result.json["cells"] if c["verdict"] == "not-run"}
+    ((case, reason),) = skipped
+    assert case == cases[0] and "this platform" in reason and "fork" in reason
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["Windows not yet supported for torch.compile", "Dynamo is not supported on Python 3.12+"],
+)
+def test_what_torch_refuses_on_a_platform_is_not_run(run, tmp_path, message):
+    body = f"def broken(): return gradient()\ndef fixed(): raise RuntimeError({message!r})"
+    result = run(write_case(tmp_path, body))
+    assert (result.status, result.verdicts) == (0, {"broken": "ok", "fixed": "not-run"})
+
+
+def test_a_cell_that_another_platforms_build_skips_is_no_finding():
+    replace = msgspec.structs.replace
+    published = results.published_sheet("1.4.0", "cpu")
+    cells = [replace(cell, verdict=Verdict.NOT_APPLICABLE) for cell in published.cells]
+    here = replace(published, cells=cells)
+    there = replace(here, environment=replace(here.environment, platform="win32-AMD64"))
+    assert list(results.findings(here, published))
+    assert not list(results.findings(there, published))
+
+
+@pytest.mark.parametrize(
+    ("machine", "words"),
+    [("aarch64", "needs macOS 14 or later, and this is macOS 13"), ("x86_64", "no wheel")],
+)
+def test_an_old_macos_is_told_what_it_needs(tmp_path, monkeypatch, machine, words):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "13.0")
+    options = ["--python", sys.executable, "--python-platform", f"{machine}-apple-darwin"]
+    with pytest.raises(uv.UvError) as caught:
+        resolve.lock(tmp_path, ["torch==2.16.0"], options, uv.Index())
+    assert words in str(resolve._explain(table.listed()[-1], caught.value))
+
+
+@pytest.mark.parametrize("file", ["pyproject.toml", "config/uv/uv.toml"])
+def test_a_required_uv_version_is_not_about_our_uv(tmp_path, monkeypatch, file):
+    """The settings beside it still hold: without its index, uv finds no package."""
+    path = tmp_path / file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    head = "[tool.uv]\n" * (file == "pyproject.toml")
+    path.write_text(f'{head}required-version = "==0.0.1"\nno-index = true\n')
+    (tmp_path / "src").mkdir()
+    monkeypatch.chdir(tmp_path / "src")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    assert resolve.lock(tmp_path, [], ["--python", sys.executable], uv.Index()) == []
+    with pytest.raises(uv.UvError, match="index lookups were disabled"):
+        resolve.lock(tmp_path, ["six"], ["--python", sys.executable], uv.Index())
+
+
+def test_every_release_with_inductor_has_setuptools():
+    for release in table.listed():
+        assert "\nsetuptools==" in release.pins
+        declares_it = release.version.release >= (2, 11)
+        assert declares_it or any(r.startswith("setuptools") for r in release.requirements)
+
+
+def test_xdist_measures_once(python_of, home, tmp_path):
+    log = tmp_path / "workers"
+    code = f"import sys\nif sys.argv[1:2] == ['job']: print('x', file=open({str(log)!r}, 'a'))"
+    pytest_ = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "2"]
+    arguments = ("cases/two_losses", f"--gradmatrix-python={python_of('1.4')}")
+    env = {"GRADMATRIX_HOME": home, **site(tmp_path, code)}
+    result = call(*arguments, cwd=ROOT, command=pytest_, env=env)
+    assert result.status == 0 and " passed" in result.out
+    assert log.read_text().split() == ["x"]
+
+
+def test_a_warning_on_backwards_own_thread_belongs_to_backward(run, tmp_path):
+    body = """
+    import warnings
+    def broken():
+        x = torch.ones(1, requires_grad=True)
+        x.register_hook(lambda gradient: warnings.warn("from a hook"))
+        x.backward()
+        return gradient()
+    """
+    (warning,) = run(write_case(tmp_path, body)).cells["broken"]["observation"]["warnings"]
+    assert warning["phase"] == "backward"
+
+
+def test_the_notice_of_a_missing_cuda_context_is_noise(run, tmp_path):
+    notice = "Attempting to run cuBLAS, but there was no current CUDA context!"
+    body = f"import warnings\ndef broken(): warnings.warn({notice!r}); return gradient()"
+    assert run(write_case(tmp_path, body)).verdicts == {"broken": "ok"}
+
+
+SILENT_BUG = """
+import torch
+w = torch.ones(2, requires_grad=True)
+for _ in range(6):
+    y = w.exp()
+    y.data.mul_(2)
+    y.sum().backward()
+"""
+HIDDEN = {
+    "saved": """
+import builtins, torch._dynamo
+real = dir
+builtins.dir = lambda *of: [name for name in real(*of) if not name.startswith("_raw_saved_")]
+""",
+    "tracing": "import torch._dynamo; del torch._C._get_tracing_state",
+    "modes": "import torch._dynamo; del torch.overrides._push_mode",
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_torch_without_a_private_name_gives_no_all_clear(gradmatrix, python_of, tmp_path, name):
+    (tmp_path / "train.py").write_text(SILENT_BUG)
+    code = f"import sys\nif 'boot' in sys.argv[0]: exec({HIDDEN[name]!r}, {{}})"
+    arguments = ("diagnose", "--python", python_of("latest"), "train.py")
+    result = gradmatrix(*arguments, env=site(tmp_path, code))
+    assert result.status == 2
+    assert "No findings" not in result.text and "lacks a name" in result.text
+    assert name == "modes" or "Silent changes to tensors that torch's operations" in result.text
+
+
+def test_watch_does_not_pass_a_block_that_it_could_not_check(python_of):
+    block = "".join(f"    {line}\n" for line in SILENT_BUG.splitlines())
+    code = f"{HIDDEN['saved']}\nfrom gradmatrix.watch import watch\nwith watch() as seen:\n{block}"
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "harness")}
+    command = [python_of("latest"), "-c", f"{code}seen.check()"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "Not checked" in done.stderr.partition("AssertionError")[2]
+
+
+def test_the_whole_corpus_ends_in_one_screen(gradmatrix, tmp_path):
+    """Resumed from the published sheets, so that nothing needs to be measured."""
+    for torch in ("1.4.0", "2.16.0"):
+        results.write(tmp_path / "out", results.published_sheet(torch, "cpu"))
+    arguments = ("run", "--torch", "1.4,2.16", "--device", "cpu", "--out", "out", "--resume")
+    result = gradmatrix(*arguments)
+    cells = results.published_sheet("2.16.0", "cpu").cells
+    silent = {c.case for c in cells if c.verdict == "silent-wrong" and "broken" in c.variant}
+    assert result.status == 0 and len(result.out.splitlines()) <= 36
+    for words in (
+        "on torch 1.4.0, 2.16.0",
+        "step_between_backwards 1.4 silent-wrong, 2.16 raises",
+        f"Silently wrong on 2.16.0 cpu: {len(silent)} of",
+        "CUDA is not-run",
+        "No verdict differs",
+        "out/index.html",
+    ):
+        assert words in result.text
+    assert len(gradmatrix(*arguments, "--full").out.splitlines()) > 1000
+    assert len(json.loads(gradmatrix(*arguments, "--json").out)["cells"]) == 2 * len(cells)
+
+    path = tmp_path / "out/results/torch-2.16.0-cpu.json"
+    path.write_text(path.read_text().replace('"error":0.0', '"error":1.0'))
+    result = gradmatrix(*arguments)
+    assert result.status == 1 and len(result.out.splitlines()) <= 45
+    assert "other than the published one" in result.out and "No verdict differs" not in result.text

@@ -1,0 +1,218 @@
+"""Reproducers as users write them: rounding is not a wrong gradient, and hides none."""
+
+import subprocess
+
+import pytest
+
+from support import call, write_case
+
+HEAD = """
+import math, numpy as np, torch
+from torch import nn
+def leaf(*values, dtype=torch.float32): return torch.tensor(values, dtype=dtype, requires_grad=True)
+def through(x, function): function(x).sum().backward(); return x.grad
+"""
+RIGHT = {
+    "true_zero_alone": """
+        def bias(order):
+            torch.manual_seed(1)
+            net = nn.Sequential(nn.Conv1d(2, 3, 3), nn.InstanceNorm1d(3))
+            net(torch.randn(9, 2, 20)[order]).pow(3).sum().backward()
+            return net[0].bias.grad
+        def broken(): return bias(list(range(9))[::-1])
+        def expected(): return bias(list(range(9)))
+    """,
+    "true_zero_against_zeros": """
+        def broken(): return through(leaf(0.3, -1.1, 2.0, 0.7), lambda x: 1e4 * x.softmax(0))
+        def expected(): return [0, 0, 0, 0]
+    """,
+    "float32_behind_a_number": """
+        def broken(): return through(leaf(3.1415), torch.cos).item()
+        def expected(): return -math.sin(3.1415)
+    """,
+    "float32_behind_a_double": """
+        def broken(): return through(leaf(3.1415), torch.cos).double()
+        def expected(): return -np.sin([3.1415])
+    """,
+    "float32_reference": """
+        def broken(): return through(leaf(3.1415, dtype=torch.float64), torch.cos)
+        def expected(): return -torch.tensor([3.1415]).sin()
+    """,
+    "saturated": """
+        def broken(): return through(leaf(0.0, 14.0), lambda x: -x.log_softmax(0)[1])
+        def expected(): return np.array([1, -1]) / (1 + np.exp(14))
+    """,
+    "printout": """
+        def broken(): return through(leaf(-3.0, -5.5), torch.exp)
+        def expected(): return torch.tensor([0.0498, 0.0041])
+    """,
+    "finite_differences_of_zero": """
+        def broken(): return through(leaf(0.0, 1.0, dtype=torch.float64), lambda x: x**3)
+        def expected(): return [((x + 1e-5) ** 3 - (x - 1e-5) ** 3) / 2e-5 for x in (0, 1)]
+    """,
+}
+WRONG = {
+    "beside_a_far_larger_one": """
+        def broken(): return through(leaf(1e12, 3.0), lambda x: x * x) * leaf(1, 1.05).data
+        def expected(): return [2e12, 6.0]
+    """,
+    "dropped_beside_a_larger_one": """
+        def broken(): return through(leaf(1e9, -1.0), lambda x: x.relu() ** 2)
+        def expected(): return [2e9, -2.0]
+    """,
+    "tiny": """
+        def broken(): return through(leaf(-40.0), lambda x: x.exp() * 1.1)
+        def expected(): return torch.tensor([-40.0]).exp()
+    """,
+    "tiny_and_lost": """
+        def broken(): return through(leaf(-40.0), lambda x: x.exp().detach() + 0 * x)
+        def expected(): return torch.tensor([-40.0]).exp()
+    """,
+    "leak_into_a_zero": """
+        def broken(): return through(leaf(2.0, -1.0), lambda x: nn.functional.leaky_relu(x, 1e-7))
+        def expected(): return [1.0, 0.0]
+    """,
+    "float64_held_to_float64": """
+        def broken(): return through(leaf(2.0, dtype=torch.float64), lambda x: x * 3.1416).item()
+        def expected(): return math.pi
+    """,
+    "ruined_by_cancellation": """
+        def broken(): return through(leaf(1.1), lambda x: ((x + 1e6) - 1e6) ** 2)
+        def expected(): return [2.2]
+    """,
+}
+
+
+@pytest.mark.parametrize("release", ["1.4", "1.10", "latest"])
+def test_rounding_is_told_from_a_wrong_gradient(run_on, tmp_path, release):
+    for name, body in (RIGHT | WRONG).items():
+        write_case(tmp_path / "cases", body, name, HEAD)
+    cells = {cell["case"]: cell for cell in run_on(release, "cases").json["cells"]}
+    verdicts = {name: cell["verdict"] for name, cell in cells.items()}
+    assert verdicts == dict.fromkeys(RIGHT, "ok") | dict.fromkeys(WRONG, "silent-wrong")
+    assert "rounding in float32" in cells["true_zero_alone"]["reason"]
+    assert "last decimal" in cells["printout"]["reason"]
+    assert not [name for name, cell in cells.items() if "not be measured" in cell.get("reason", "")]
+
+
+def test_autocast_is_allowed_its_rounding_and_no_more(run_on, tmp_path):
+    body = """
+    def gradient(low, share=1):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3))
+        with torch.autocast("cpu", enabled=low):
+            (share * net(torch.randn(32, 6)).float().pow(2).mean()).backward()
+        return [parameter.grad for parameter in net.parameters()]
+    def broken(): return gradient(True, 1.2)
+    def fixed(): return gradient(True)
+    def expected(): return gradient(False)
+    """
+    result = run_on("latest", write_case(tmp_path, body, head=HEAD))
+    assert result.verdicts == {"broken": "silent-wrong", "fixed": "ok"}
+    assert all("bfloat16 under autocast" in cell["reason"] for cell in result.cells.values())
+    assert "rtol" in result.cells["broken"]["reason"]
+
+
+def test_a_cell_says_so_when_its_rounding_could_not_be_measured(gradmatrix, python_of, tmp_path):
+    body = """
+    from pathlib import Path
+    def broken():
+        Path(__file__).with_name("once").touch(exist_ok=False)
+        return [1e9, 1.5]
+    def expected(): return [1e9, 1.0]
+    """
+    path = write_case(tmp_path, body, head="")
+    result = gradmatrix("run", path, "--python", python_of("1.4"), "--device", "cpu", "--brief")
+    for text in (result.text, (tmp_path / "gradmatrix-results/matrix.md").read_text()):
+        assert "its rounding could not be measured" in text
+
+
+def test_an_exported_script_follows_the_same_rule(python_of, tmp_path):
+    cases = {"true_zero_alone": "ok", "tiny_and_lost": "silent-wrong"}
+    for name, verdict in cases.items():
+        path = write_case(tmp_path, (RIGHT | WRONG)[name], name, HEAD)
+        (tmp_path / "out.py").write_text(call("export", path, cwd=tmp_path).out)
+        command = [python_of("1.4"), "out.py"]
+        said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+        assert f"broken: {verdict}\n" in said and "not be measured" not in said
+
+
+@pytest.mark.parametrize(
+    "draw", ["np.random.default_rng().normal()", "__import__('time').time() % 1 + 1e-3"]
+)
+def test_an_expected_that_does_not_repeat_is_an_error(run, tmp_path, draw):
+    body = f"X = {draw}\ndef broken(): raise ValueError\ndef expected(): return X"
+    result = run(write_case(tmp_path, body, head=HEAD))
+    assert (result.status, result.verdicts) == (1, {"broken": "error"})
+    assert "does not repeat" in result.cells["broken"]["reason"]
+
+
+def test_gradients_are_taken_in_the_form_that_torch_gives_them(run, tmp_path):
+    body = """
+    def grads():
+        x, y = leaf(1.0, 2.0), leaf(3.0)
+        return torch.autograd.grad((x * y).sum(), (x, y, leaf(0.0)), allow_unused=True)
+    def expected(): return [3, 3], torch.tensor([3.0]), None
+    def fixed(): return grads()
+    def fixed_generator(): return (each for each in grads())
+    def broken(): return [grads()[0], 2 * grads()[1], None]
+    def broken_none(): return leaf(1.0).grad
+    def broken_short(): return grads()[:2]
+    def broken_forgot(): grads()
+    """
+    result = run(write_case(tmp_path, body, head=HEAD))
+    assert result.verdicts == {
+        "broken": "silent-wrong",
+        "broken_none": "silent-wrong",
+        "broken_short": "error",
+        "broken_forgot": "error",
+        "fixed": "ok",
+        "fixed_generator": "ok",
+    }
+    tensors = result.cells["broken"]["observation"]["tensors"]
+    assert [tensor["name"] for tensor in tensors if tensor["error"]] == ["gradient[1]"]
+
+
+@pytest.mark.parametrize("where", ["", "def broken():\n    ", "def expected():\n    "])
+def test_a_missing_package_is_no_reproduction(run, tmp_path, where):
+    body = f"def broken(): return gradient()\n{where}import addict.addict; 1 / 0"
+    cell = run(write_case(tmp_path, body)).cells["broken"]
+    assert cell["verdict"] == "error"
+    assert 'CASE = {"packages": ["addict"]}' in cell["reason"]
+
+
+def test_the_advice_on_a_missing_package_works(run, tmp_path):
+    body = 'CASE = {"packages": ["addict"]}\ndef broken(): import addict; raise KeyError'
+    assert run(write_case(tmp_path, body)).verdicts == {"broken": "raises"}
+
+
+def test_a_name_that_the_release_lacks_is_not_taken_for_a_gradients_failure(run, tmp_path):
+    cell = run(write_case(tmp_path, "def broken(): return torch.func.grad")).cells["broken"]
+    assert "this release lacks a name" in cell["reason"]
+
+
+SCRIPTS = {
+    "fails": "y = leaf(1.0).exp()\ny += 1\ny.backward()",
+    "guarded": "if __name__ == '__main__': raise ValueError('ran as main')",
+    "finishes": "import sys\nprint(through(leaf(1.0), torch.exp))\nsys.exit(0)",
+    "warns": "import warnings; warnings.warn('careful')",
+    "calls_its_own": "def broken(): pass\nbroken()",
+}
+
+
+def test_a_plain_script_runs_when_named_and_is_listed_when_passed_over(run, tmp_path):
+    paths = [write_case(tmp_path / "bugs", body, name, HEAD) for name, body in SCRIPTS.items()]
+    cells = {cell["case"]: cell for cell in run(*paths).json["cells"]}
+    assert {name: cell["verdict"] for name, cell in cells.items()} == {
+        "fails": "raises",
+        "guarded": "raises",
+        "finishes": "ok",
+        "warns": "warns",
+        "calls_its_own": "ok",
+    }
+    assert cells["fails"]["observation"]["exception"]["phase"] == "backward"
+    assert all("no gradient was compared" in cell["reason"] for cell in cells.values())
+    write_case(tmp_path / "bugs")
+    result = run("bugs")
+    assert list(result.json["cases"]) == ["mine"]
+    assert all(f"bugs/{name}.py" in result.text.partition("Passed over")[2] for name in SCRIPTS)
