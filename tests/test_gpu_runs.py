@@ -33,11 +33,13 @@ def verdicts(checkout, case):
 
 
 def test_publishing_cuda_breaks_no_test_and_no_doc(checkout, tmp_path):
-    results.write(tmp_path / "gpu", made_up(wandb_watch=Verdict.NOT_RUN))
+    # A GPU machine's own torch may be a patch, or a nightly, that has no CPU results.
+    for torch in ("1.13.0", "2.11.0", "2.99.0.dev1"):
+        results.write(tmp_path / "gpu", made_up(torch, carried_loss=Verdict.NOT_RUN))
     result = checkout.call("publish", "--from", tmp_path / "gpu")
     assert result.status == 0, result.text
     readme = (checkout.folder / "README.md").read_text()
-    assert f"CUDA is published for torch 2.11.0 ({GPU})" in readme
+    assert f"CUDA is published for torch 1.13.0 ({GPU}), 2.11.0" in readme
     assert "No run on a GPU" not in readme
     names = ("corpus", "docs", "reports", "lessons", "explain", "upgrade", "site")
     slow = "not more_threads and not hostile and not stays_text and not junit"

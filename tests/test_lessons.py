@@ -15,6 +15,7 @@ CASES = {case.id: case for case in selection.select([])}
 SHEETS = results.published()
 BLOCKS = table.blocks(SHEETS)
 RELEASES = table.releases(SHEETS)
+LATEST = table.newest(SHEETS)
 GRAPHS = graphs.read(REPORTS)
 HEADINGS = [
     "The symptom",
@@ -86,9 +87,9 @@ def test_a_diff_brings_the_helper_that_only_the_fix_uses(tmp_path):
 def test_headlines_hold_what_was_measured_and_nothing_else():
     found = {
         headline.key: {(item.block.case, item.row.variant) for item in headline.entries}
-        for headline in headlines.build(BLOCKS, RELEASES[-1], CASES)
+        for headline in headlines.build(BLOCKS, LATEST, CASES)
     }
-    latest = results.published_sheet(RELEASES[-1], "cpu").cells
+    latest = results.published_sheet(LATEST, "cpu").cells
     silent = {
         c.case for c in latest if c.verdict == "silent-wrong" and c.variant.startswith("broken")
     }
@@ -113,7 +114,7 @@ def test_each_thread_case_has_a_current_graph_with_a_mark(name):
 )
 def test_a_fresh_trace_joins_the_guilty_line_to_the_saved_tensor(python_of, name, version):
     case = CASES[name]
-    graph = trace.trace(case, RELEASES[-1], python_of("latest"))
+    graph = trace.trace(case, LATEST, python_of("latest"))
     assert graph == GRAPHS[name]
     drawn = drawing.draw(graph.trace)
     (pointer,) = drawn.pointers

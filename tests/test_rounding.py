@@ -186,9 +186,16 @@ def test_the_advice_on_a_missing_package_works(run, tmp_path):
     assert run(write_case(tmp_path, body)).verdicts == {"broken": "raises"}
 
 
-def test_a_name_that_the_release_lacks_is_not_taken_for_a_gradients_failure(run, tmp_path):
-    cell = run(write_case(tmp_path, "def broken(): return torch.func.grad")).cells["broken"]
-    assert "this release lacks a name" in cell["reason"]
+def test_an_exception_that_is_not_about_gradients_says_so(run, tmp_path):
+    body = """
+    def broken(): return torch.func.grad
+    def broken_data(): return open("data.csv")
+    def broken_gpu(): return torch.ones(1).cuda()
+    """
+    cells = run(write_case(tmp_path, body), env={"CUDA_VISIBLE_DEVICES": ""}).cells
+    assert "this release lacks a name" in cells["broken"]["reason"]
+    assert "empty folder" in cells["broken_data"]["reason"]
+    assert cells["broken_gpu"]["verdict"] == "not-run"
 
 
 SCRIPTS = {

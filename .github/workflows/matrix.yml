@@ -10,7 +10,7 @@ permissions:
 
 jobs:
   releases:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     outputs:
       all: ${{ steps.list.outputs.all }}
     steps:
@@ -24,7 +24,7 @@ jobs:
 
   shard:
     needs: releases
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 30
     strategy:
       fail-fast: false
@@ -50,7 +50,7 @@ jobs:
   merge:
     needs: shard
     if: ${{ !cancelled() }}
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

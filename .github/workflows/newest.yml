@@ -10,7 +10,7 @@ permissions:
 
 jobs:
   newest:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4

@@ -92,17 +92,19 @@ def _absent(seen: Observation) -> tuple[Verdict, str] | None:
     )
 
 
-def _too_old_or_new(text: str) -> str:
-    lacks = (
-        r"AttributeError: module 'torch[\w.]*' has no attribute|ModuleNotFoundError: No module "
-        r"named 'torch\.|ImportError: cannot import name '\w+' from 'torch\b"
-    )
-    if not re.match(lacks, text):
-        return ""
-    return (
-        "this release lacks a name that the file uses, which is no failure of a gradient. "
-        'CASE["needs"] limits the file to the releases that have it'
-    )
+_NO_GRADIENT_FAILURE = {
+    r"AttributeError: module 'torch[\w.]*' has no attribute|ModuleNotFoundError: No module named "
+    r"'torch\.|ImportError: cannot import name '\w+' from 'torch\b": (
+        'this release lacks a name that the file uses. CASE["needs"] can leave it out'
+    ),
+    "FileNotFoundError": "the code runs in an empty folder, so find data files from `__file__`",
+    "NameError": "the file uses a name that it neither imports nor defines",
+}
+
+
+def _beside_the_point(text: str) -> str:
+    causes = (cause for pattern, cause in _NO_GRADIENT_FAILURE.items() if re.match(pattern, text))
+    return next((f"this is no failure of a gradient: {cause}" for cause in causes), "")
 
 
 def _without_reference(reference: Observation) -> tuple[Verdict, str]:
@@ -122,7 +124,7 @@ def _decide(seen: Observation, rules: Rules, warned: bool) -> tuple[Verdict, str
     if seen.exception:
         text = seen.exception.text
         if rules.raises is None:
-            return _absent(seen) or (Verdict.RAISES, _too_old_or_new(text))
+            return _absent(seen) or (Verdict.RAISES, _beside_the_point(text))
         if any_matches(rules.raises, text):
             return Verdict.RAISES, ""
         unlisted = 'it raised something that no pattern in CASE["raises"] matches'

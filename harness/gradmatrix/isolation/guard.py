@@ -99,7 +99,10 @@ class View:
         if self.is_copy and os.path.isabs(value):
             real = os.path.realpath(value)
             if any(inside(real, root) for root in self.plan.project):
-                return f"{option}{sign}{mirrored(Path(self.plan.folder), value)}"
+                # A link from outside the project would lead out of the copy.
+                direct = any(inside(os.path.normpath(value), root) for root in self.plan.project)
+                path = mirrored(Path(self.plan.folder), value if direct else real)
+                return f"{option}{sign}{path}{os.sep * value.endswith(os.sep)}"
         return word
 
     def outward(self, text: str) -> str:

@@ -63,6 +63,7 @@ def _supervise(plan: Plan, coverage: Coverage, prefix: Sequence[str] = ()) -> No
             with suppress(subprocess.TimeoutExpired):
                 status = process.wait(0.1)
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         processes.kill_group(process.pid)
         process.kill()
         process.wait()

@@ -50,7 +50,8 @@ def _is_our_output(path: str) -> bool:
 class Mirror:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.folder = plan, Path(plan.folder)
-        self.survey = survey(plan.project, plan.writable)
+        self.ours = [*plan.writable, str(self.folder.parent)]
+        self.survey = survey(plan.project, self.ours)
         self.copied = self.survey.smallest(BUDGET)
         above = {str(up) for root in plan.project for up in Path(root).parents}
         self.folders = sorted(above | set(plan.project) | set(self.survey.folders))
@@ -88,7 +89,7 @@ class Mirror:
             else:
                 _link(place, entry.path, entry.is_dir())
         leaves = not entry.is_symlink() or not self._in_project(os.path.realpath(entry))
-        if leaves and self._in_project(entry.path) and entry.path not in self.plan.writable:
+        if leaves and self._in_project(entry.path) and entry.path not in self.ours:
             self.linked.append(entry.path)
 
     def _in_project(self, path: str) -> bool:

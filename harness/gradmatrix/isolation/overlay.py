@@ -132,14 +132,20 @@ class Overlay:
 
     def _below(self, path: str) -> list[str]:
         """The outermost mount points inside a folder."""
-        found = [mount for mount in self.mounts if mount != path and inside(mount, path)]
-        return [m for m in found if not any(str(up) in found for up in Path(m).parents)]
+        found = {mount for mount in self.mounts if mount != path and inside(mount, path)}
+        return [m for m in sorted(found) if not any(str(up) in found for up in Path(m).parents)]
 
     def _piece_together(self, path: str) -> None:
         """A user namespace may not overlay a folder that has mounts inside, lest it look under
         them. So the folder is rebuilt, and what it holds is covered piece by piece."""
         with os.scandir(path) as listing:
             held = list(listing)
+        if not os.access(path, os.W_OK):
+            self._freeze(path)
+            for entry in held:
+                if entry.is_dir(follow_symlinks=False) or entry.path in self.mounts:
+                    self._cover(entry.path)
+            return
         outline = self.folder / f"outline-{len(entries(str(self.folder)))}"
         outline.mkdir()
         files = {e.path: e.stat().st_size for e in held if e.is_file(follow_symlinks=False)}

@@ -45,6 +45,7 @@ def of_run(sheets: Sequence[Sheet], cases: Sequence[Case]) -> Iterator[File]:
 def published(sheets: Sequence[Sheet], corpus: Sequence[Case]) -> Iterator[File]:
     blocks, releases = table.blocks(sheets), table.releases(sheets)
     sources = _sources(blocks, corpus)
+    on_cpu = table.releases(sheet for sheet in sheets if sheet.device == "cpu")
     runs, traced = costs.read(REPORTS), graphs.read(REPORTS)
     lessons = {
         block.case: lesson.build(sources[block.case], block, releases, runs)
@@ -60,13 +61,13 @@ def published(sheets: Sequence[Sheet], corpus: Sequence[Case]) -> Iterator[File]
     yield "costs.md", markdown.fill("costs.md.jinja", runs=runs)
     yield (
         "matrix.svg",
-        html.fill("picture.svg.jinja", threads=threads.THREADS, lessons=lessons, releases=releases),
+        html.fill("picture.svg.jinja", threads=threads.THREADS, lessons=lessons, releases=on_cpu),
     )
     yield (
         "README.md",
         markdown.fill(
             "summary.md.jinja",
-            headlines=headlines.build(blocks, releases[-1], sources),
+            headlines=headlines.build(blocks, on_cpu[-1], sources),
             blocks=blocks,
             releases=releases,
             tally=table.tally(sheets),

@@ -99,11 +99,11 @@ def index(
 ) -> str:
     """`taught` are the cases whose lessons lie beside the page."""
     releases = table.releases(sheets)
-    ran = table.releases(sheet for sheet in sheets if sheet.environment)
+    newest = table.newest(sheets)
     return html.fill(
         "index.html.jinja",
         data=_matrix(blocks, releases, cases, taught),
-        headlines=headlines.build(blocks, ran[-1], cases) if ran else [],
+        headlines=headlines.build(blocks, newest, cases) if newest else [],
         verdicts={span.verdict for block in blocks for row in block.rows for span in row.spans},
         cuda=table.ran_on_cuda(sheets),
         tally=table.tally(sheets),
@@ -129,8 +129,9 @@ def course(lessons: Mapping[str, Lesson]) -> str:
     def cell(case: str, variant: str, release: str) -> Cell:
         """`release` is a minor such as 1.4, or `latest`."""
         content = lessons[case]
-        short = table.labels(content.releases) | {content.releases[-1]: "latest"}
         (row,) = (r for r in content.rows if (r.variant, r.device) == (variant, "cpu"))
-        return next(c for span in row.spans for c in span.cells if short[c.torch] == release)
+        cells = [cell for span in row.spans for cell in span.cells]
+        short = table.labels([cell.torch for cell in cells]) | {cells[-1].torch: "latest"}
+        return next(c for c in cells if short[c.torch] == release)
 
     return html.fill("course.html.jinja", lessons=lessons, cell=cell, code=code)

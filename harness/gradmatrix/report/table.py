@@ -53,6 +53,12 @@ def releases(sheets: Iterable[Sheet]) -> list[str]:
     return sorted({sheet.torch for sheet in sheets}, key=Version)
 
 
+def newest(sheets: Iterable[Sheet]) -> str | None:
+    """The release that headlines speak of. A GPU machine's nightly does not displace the CPU's."""
+    ran = [sheet for sheet in sheets if sheet.environment]
+    return next(reversed(releases([s for s in ran if s.device == "cpu"] or ran)), None)
+
+
 def labels(names: Sequence[str]) -> dict[str, str]:
     """`1.8` for 1.8.1, unless that would be ambiguous or hide a pre-release."""
     versions = {name: Version(name) for name in names}
@@ -84,6 +90,8 @@ def _spans(cells: dict[str, Cell], every: Sequence[str], short: dict[str, str]) 
 def blocks(sheets: Sequence[Sheet]) -> list[Block]:
     every = releases(sheets)
     short = labels(every)
+    # A release that was measured only on a GPU is no gap in the CPU's spans.
+    on = {"cpu": releases(sheet for sheet in sheets if sheet.device == "cpu"), "cuda": every}
     records: dict[str, CaseRecord] = {}
     cells: dict[str, dict[tuple[str, str], dict[str, Cell]]] = defaultdict(
         lambda: defaultdict(dict)
@@ -96,7 +104,7 @@ def blocks(sheets: Sequence[Sheet]) -> list[Block]:
         Block(
             case,
             records[case],
-            [Row(*key, _spans(row, every, short)) for key, row in cells[case].items()],
+            [Row(*key, _spans(row, on[key[1]], short)) for key, row in cells[case].items()],
         )
         for case in sorted(cells, key=lambda case: (records[case].topic, case))
     ]

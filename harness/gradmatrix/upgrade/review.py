@@ -234,6 +234,9 @@ def totals(review: Review) -> Iterator[str]:
     yield f"Could not be compared: {len(comparison.not_compared)}" + (
         f", with {born} of them failing on {review.new.torch}." if born else "."
     )
+    qualified = [pair.new for pair in comparison.unchanged if pair.new and pair.new.reason]
+    for cell in qualified[:5]:
+        yield f"Counted as right, with a reservation: {cell.name}: {cell.reason}."
     for cell in review.faulty[:5]:
         yield f"In error: {cell.name}: {cell.reason}"
     if accepted := sum(map(review.is_accepted, comparison.changes)):

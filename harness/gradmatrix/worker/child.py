@@ -214,14 +214,14 @@ def _lacks_torchvision(error: BaseException) -> bool:
 def _failure(error: BaseException, task: Task, folder: Path, imported: bool) -> Record:
     seen = observe.exception(error, task, folder)
     message = seen["message"]
+    if isinstance(error, control.DeviceError):
+        return {"outcome": "unavailable", "detail": message}
     if noise.OF_THE_PLATFORM.search(message) or _lacks_distributed(message):
         return {"outcome": "unavailable", "detail": f"{OF_PLATFORM}: {message}"}
     if isinstance(error, SkipTest):
         return {"outcome": "skipped", "detail": message}
     if isinstance(error, CaseError):
         return {"outcome": "faulty", "detail": f"`{task.function}` {message}"}
-    if isinstance(error, control.DeviceError):
-        return {"outcome": "unavailable", "detail": message}
     if _lacks_torchvision(error):
         detail = f"torchvision does not import ({message}). Install it in that interpreter"
         return {"outcome": "unavailable", "detail": detail}

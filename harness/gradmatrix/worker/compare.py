@@ -37,6 +37,7 @@ def precision(dtype: str | None) -> Precision:
 NEGLIGIBLE = 1e-8
 """The most that finite differences or a formula leave where the answer is zero, at unit scale."""
 SAMPLES = 4
+_MEASURED = "differs from `expected` by no more than its rounding in"
 
 
 @dataclass
@@ -95,7 +96,7 @@ def _allowances(
     underflow = min(coarsest.smallest * coarsest.margin, tolerance * _largest(expected))
     how = max(rounding.dtype, _dtype(got, expected), expected[1] or "float64", key=precision)
     how += " under autocast" * rounding.autocast
-    found = {f"differs from `expected` by no more than its rounding in {how}": noise + underflow}
+    found = {f"{_MEASURED} {how}": noise + underflow}
     if rounding.opaque is not None:
         negligible = NEGLIGIBLE * (1 if rounding.opaque else min(1, largest))
         doubt = f"is zero where `expected` is under {NEGLIGIBLE:g}, which may be its own rounding"
@@ -129,14 +130,13 @@ def _errors(
     gaps, sizes = np.abs(got[0] - expected[0]), np.abs(expected[0])
     # Against a zero, or next to one, any gap is the whole of the value.
     errors = np.where(gaps == 0, 0, gaps / np.where(sizes > 1e-6 * gaps, sizes, gaps))
+    # Nothing hides in a slight gap, nor in one around an exact zero among far larger values.
+    slight = (gaps <= tolerance * sizes.max(initial=0)) & ((errors <= 0.01) | (sizes == 0))
     doubt = ""
     for text, allowed in allowances.items():
         excused = (errors > tolerance) & (gaps <= allowed)
         errors = np.where(excused, 0, errors)
-        usual = (
-            "no more than" in text and not (gaps[excused] > tolerance * sizes.max(initial=0)).any()
-        )
-        doubt = text if excused.any() and not usual else doubt
+        doubt = text if (excused & ~(slight & text.startswith(_MEASURED))).any() else doubt
     return errors.ravel(), doubt
 
 

@@ -35,6 +35,8 @@ OF_THE_PLATFORM = re.compile(
     r"|not compiled with (MKL|MKLDNN)|MKL-?DNN build is disabled"
     r"|module 'os' has no attribute 'fork'|cannot find context for 'fork'"
     r"|No module named 'torch\._C\._distributed"
+    r"|Found no NVIDIA driver|No CUDA GPUs are available|Torch not compiled with \w+ enabled"
+    r"|not linked with support for \w+ devices"
 )
 
 
