@@ -1,6 +1,7 @@
 """Installing, evicting and sharing environments, against a local index."""
 
 import os
+import re
 import shutil
 import signal
 import threading
@@ -15,6 +16,7 @@ from gradmatrix.releases.uv import Index
 from local_index import BALLAST, LocalIndex
 from support import alive, call, finish, start, wait_for, write_case
 
+CACHED = "data_alias_write"
 THREE = "1.4,1.5,1.8"
 WAITS = """
 import time
@@ -64,9 +66,9 @@ def installed(local):
 
 
 def test_a_run_announces_installs_and_then_needs_no_environment(local, index, tmp_path):
-    run = partial(local, "run", write_case(tmp_path), "--torch", "1.4", "--json")
+    run = partial(local, "run", CACHED, "--torch", "1.4", "--json")
     first = run()
-    assert (first.status, verdicts(first)) == (0, {"1.4.0": "ok"})
+    assert (first.status, first.json["findings"]) == (0, [])
     assert first.err.index("Will download about 10 MB") < first.err.index("installing")
     assert local("envs", "list", "--json").json["bytes"] > BALLAST
 
@@ -119,10 +121,9 @@ def test_two_runs_at_once_share_one_small_store(begin, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_install_is_never_used_and_loses_nothing(begin, local, index, tmp_path, stop):
-    path = write_case(tmp_path)
-    assert local("run", path, "--torch", "1.4").status == 0
+    assert local("run", CACHED, "--torch", "1.4").status == 0
     index.flowing.clear()
-    process = begin("run", path, "--torch", "1.4,1.5")
+    process = begin("run", CACHED, "--torch", "1.4,1.5")
     wait_for(lambda: "1.5.1" in index.torch_downloads())
     family = psutil.Process(process.pid).children(recursive=True)
     # Ctrl-C reaches the controller alone here, which must end uv itself.
@@ -132,9 +133,9 @@ def test_a_stopped_install_is_never_used_and_loses_nothing(begin, local, index, 
     assert installed(local) == ["1.4.0"]
 
     index.flowing.set()
-    result = local("run", path, "--torch", "1.4,1.5", "--json")
+    result = local("run", CACHED, "--torch", "1.4,1.5", "--json")
     assert verdicts(result) == {"1.4.0": "ok", "1.5.1": "ok"}
-    assert "torch 1.4.0: 1 cells, 1 from the cache" in result.err
+    assert re.search(r"torch 1\.4\.0: (\d+) cells, \1 from the cache", result.err)
     assert not list(tmp_path.glob("home/building/*"))
 
 

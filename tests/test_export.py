@@ -65,8 +65,9 @@ def test_every_script_agrees_with_its_published_verdicts_on_the_latest_torch(pyt
 
     # Not in the threads: `ast.parse` is not thread-safe in some builds of Python 3.11.
     paths = [tmp_path / f"{case.id}.py" for case in cases]
+    sheets = [results.published_sheet(release, "cpu")]
     for case, path in zip(cases, paths, strict=True):
-        path.write_text(script.render(script.prepare(case, [])), encoding="utf-8")
+        path.write_text(script.render(script.prepare(case, sheets)), encoding="utf-8")
     with ThreadPoolExecutor(min(4, os.cpu_count())) as pool:
         found = dict(pool.map(lambda path: (path.stem, verdicts(execute(python, path))), paths))
     assert found == {case.id: published(release, case.id) for case in cases}

@@ -42,8 +42,10 @@ def test_publishing_cuda_breaks_no_test_and_no_doc(checkout, tmp_path):
     assert f"CUDA is published for torch 1.13.0 ({GPU}), 2.11.0" in readme
     assert "No run on a GPU" not in readme
     names = ("corpus", "docs", "reports", "lessons", "explain", "upgrade", "site")
-    slow = "not more_threads and not hostile and not stays_text and not junit"
-    arguments = ("-q", "-x", "-k", slow, *(f"tests/test_{name}.py" for name in names))
+    # These take long, and do not turn on which sheets are published.
+    slow = ["more_threads", "stays_text", "junit", "a_real_", "fresh_trace", "ten_times", "every_page"]
+    chosen = " and ".join(f"not {word}" for word in slow)
+    arguments = ("-q", "--tb=short", "-k", chosen, *(f"tests/test_{name}.py" for name in names))
     result = checkout.call(*arguments, command=[sys.executable, "-m", "pytest"])
     assert result.status == 0, result.out[-3000:]
 

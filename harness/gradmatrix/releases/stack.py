@@ -15,7 +15,7 @@ _PT_GNU_STACK, _EXECUTABLE = 0x6474E551, 1
 
 
 def permitting(variables: Mapping[str, str]) -> dict[str, str]:
-    """For an environment that is not ours to change. Older versions of glibc ignore it."""
+    """This serves an environment that is not ours to change, too. An older glibc ignores it."""
     theirs = [t for t in variables.get("GLIBC_TUNABLES", "").split(":") if t and _TUNABLE not in t]
     return {**variables, "GLIBC_TUNABLES": ":".join([*theirs, f"{_TUNABLE}=2"])}
 

@@ -39,7 +39,7 @@ def wrap(text: str, indent: int = 0, hang: int = 2) -> list[str]:
 
 
 def _verdicts(row: Row, devices: bool) -> Iterator[str]:
-    name = plain(row.variant) + (f" [{row.device}]" if devices else "")
+    name = plain(row.variant) + (f" [{row.device}]" if devices and row.device != "cpu" else "")
     line = f"  {name}".ljust(_NAME_WIDTH - 1)
     if len(line) >= _NAME_WIDTH:
         yield from wrap(name, 2)

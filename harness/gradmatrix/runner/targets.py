@@ -32,9 +32,8 @@ class Target:
         return str(self.version)
 
     def variables(self) -> dict[str, str]:
-        managed = not isinstance(self.source, Path)
-        found = variables(managed)
-        return found if managed or self.version.major > 1 else stack.permitting(found)
+        found = variables(managed=not isinstance(self.source, Path))
+        return stack.permitting(found) if self.version.major < 2 else found
 
 
 def recipe_for(choice: Choice, index: Index) -> Recipe:

@@ -71,7 +71,7 @@ function drawCase([item, rows]) {
   const body = make("tbody", {}, make("tr", { class: "case" }, header));
   for (const row of rows) {
     const [variant, device, summary, cells] = row;
-    const label = manyDevices ? `${variant} [${device}]` : variant;
+    const label = device === "cpu" ? variant : `${variant} [${device}]`;
     const line = make("tr", {}, make("th", { scope: "row", title: `${label}: ${summary}` }, label));
     for (const n of columns) {
       const verdict = verdictAt(cells, n);
