@@ -43,7 +43,7 @@ def test_publishing_cuda_breaks_no_test_and_no_doc(checkout, tmp_path):
     assert "No run on a GPU" not in readme
     names = ("corpus", "docs", "reports", "lessons", "explain", "upgrade", "site")
     # These take long, and do not turn on which sheets are published.
-    slow = ["more_threads", "stays_text", "junit", "a_real_", "fresh_trace", "ten_times", "every_page"]
+    slow = ("threads", "stays_text", "junit", "a_real_", "fresh_trace", "ten_times", "every_page")
     chosen = " and ".join(f"not {word}" for word in slow)
     arguments = ("-q", "--tb=short", "-k", chosen, *(f"tests/test_{name}.py" for name in names))
     result = checkout.call(*arguments, command=[sys.executable, "-m", "pytest"])

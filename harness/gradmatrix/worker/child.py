@@ -11,8 +11,7 @@ import random
 import re
 import sys
 import tempfile
-import traceback
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Iterator
@@ -21,8 +20,8 @@ from unittest import SkipTest
 import numpy
 import torch
 
-from gradmatrix.worker import compare, control, noise, observe, returned, rounding
-from gradmatrix.worker.job import CONTROL, CPU_ONLY, EXPECTED, OF_PLATFORM, Record, Settings, Task
+from gradmatrix.worker import compare, control, failure, observe, returned, rounding
+from gradmatrix.worker.job import CONTROL, CPU_ONLY, EXPECTED, Record, Settings, Task
 from gradmatrix.worker.returned import CaseError
 
 if sys.platform == "linux":
@@ -31,15 +30,6 @@ if sys.platform == "linux":
 # At import, so that forked children inherit the state: seeding torch takes 4 ms.
 numpy.random.seed(0)
 torch.manual_seed(0)
-
-NOTHING_COMPARED = (
-    "this is a plain script, so no gradient was compared. "
-    "For that, define `broken()` and `expected()`"
-)
-
-_OUT_OF_MEMORY = re.compile(
-    r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|Cannot allocate memory"
-)
 
 
 def _limit_memory(budget: int) -> None:
@@ -161,79 +151,20 @@ def _settle(task: Task, settings: Settings, folder: Path) -> Record:
     return rounding.settle(call, got, right, task.rtol, settings.timeout / 4)
 
 
-def _shelter(folder: Path) -> None:
-    """A plain script was not written for us, and may save things. Where the system allows it,
-    nothing that it writes is real. A failed try spoils its process, so a child tries first."""
-    if sys.platform != "linux" or not hasattr(os, "fork"):
-        return
-    from gradmatrix.isolation.overlay import Overlay
-    from gradmatrix.isolation.plan import OVERLAY, Plan
-
-    def enter(name: str) -> None:
-        (folder / name).mkdir()
-        Overlay(Plan(OVERLAY, str(folder / name), [str(folder)], [str(folder)])).enter()
-        os.chdir(folder / "work")
-
-    if len(list(Path("/proc/self/task").iterdir())) > 1:
-        return
-    if not (trial := os.fork()):
-        with suppress(BaseException):
-            enter("trial")
-            os._exit(0)
-        os._exit(1)
-    if os.waitpid(trial, 0)[1] == 0:
-        enter("view")
-
-
 def _script(task: Task, folder: Path) -> Record:
     if task.device != "cpu":
         raise SkipTest(CPU_ONLY)
-    _shelter(folder)
+    # It was not written for us, and may save things.
+    from gradmatrix.isolation.shelter import shelter
+
+    shelter(folder)
+    os.chdir(folder / "work")
     try:
         _load(task)
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise
-    return {"detail": NOTHING_COMPARED}
-
-
-def _lacks_distributed(message: str) -> bool:
-    return "distributed" in message and not torch.distributed.is_available()
-
-
-def _lacks_torchvision(error: BaseException) -> bool:
-    if isinstance(error, ModuleNotFoundError) and error.name == "torchvision":
-        return True
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(
-        frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "torchvision"
-        for frame in frames
-    )
-
-
-def _failure(error: BaseException, task: Task, folder: Path, imported: bool) -> Record:
-    seen = observe.exception(error, task, folder)
-    message = seen["message"]
-    if isinstance(error, control.DeviceError):
-        return {"outcome": "unavailable", "detail": message}
-    if noise.OF_THE_PLATFORM.search(message) or _lacks_distributed(message):
-        return {"outcome": "unavailable", "detail": f"{OF_PLATFORM}: {message}"}
-    if isinstance(error, SkipTest):
-        return {"outcome": "skipped", "detail": message}
-    if isinstance(error, CaseError):
-        return {"outcome": "faulty", "detail": f"`{task.function}` {message}"}
-    if _lacks_torchvision(error):
-        detail = f"torchvision does not import ({message}). Install it in that interpreter"
-        return {"outcome": "unavailable", "detail": detail}
-    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
-        return {"outcome": "died", "detail": "passed the memory cap"}
-    if "CUDA out of memory" in message:
-        return {"outcome": "unavailable", "detail": "the GPU is out of memory; lower --gpu-jobs"}
-    if not imported:
-        return {"outcome": "faulty", "detail": "the file does not import", "exception": seen}
-    if isinstance(error, SystemExit):
-        return {"outcome": "died", "detail": f"called sys.exit({message}) and left no result"}
-    return {"outcome": "raised", "exception": seen, "detail": NOTHING_COMPARED * task.script}
+    return {"detail": failure.NOTHING_COMPARED}
 
 
 def run(task: Task, settings: Settings, folder: Path) -> None:
@@ -259,7 +190,7 @@ def run(task: Task, settings: Settings, folder: Path) -> None:
             record = (_expected if task.function == EXPECTED else _variant)(module, task, folder)
         record["outcome"] = "returned"
     except BaseException as error:
-        record = _failure(error, task, folder, imported)
+        record = failure.describe(error, task, folder, imported)
     # A process that the variant forked may come back through here as well.
     if os.getpid() == me:
         (folder / "result").write_text(json.dumps(record), encoding="utf-8")
