@@ -243,6 +243,19 @@ def test_a_kill_leaves_no_file_and_no_process(project, python_of, tmp_path, meth
     assert state(project) == before
 
 
+def test_killing_the_helpers_too_leaves_nothing_of_an_overlay(project, python_of, tmp_path):
+    mark = uuid.uuid4().hex
+    (project / "train.py").write_text(f"import os; os.system('sleep 600; echo {mark}')")
+    (scratch := tmp_path / "scratch").mkdir()
+    arguments = ("diagnose", "--python", python_of("1.4"), "train.py")
+    process = start(*arguments, cwd=project, env={"TMPDIR": scratch})
+    wait_for(lambda: marked(mark))
+    for member in (*psutil.Process(process.pid).children(), process):
+        member.kill()
+    finish(process)
+    wait_for(lambda: not (marked(mark) or list(scratch.iterdir())), 20)
+
+
 @pytest.mark.parametrize("method", ["overlay", "copy"])
 def test_what_the_script_started_ends_with_it(diagnose, method):
     mark = uuid.uuid4().hex

@@ -88,7 +88,7 @@ def _absent(seen: Observation) -> tuple[Verdict, str] | None:
     return Verdict.ERROR, (
         f"the package {found[1]} is missing, so nothing was reproduced. Add CASE = "
         f'{{"packages": ["{found[1]}"]}} to the file, with its name on PyPI, or run with a '
-        "--python that has it"
+        "--python that has it. A module of your own goes beside the file"
     )
 
 

@@ -29,13 +29,13 @@ class Advice:
 
 
 def _remedies(case: Case, sheets: Sequence[Sheet]) -> Iterator[Remedy]:
-    every = table.releases(sheets)
-    short = table.labels(every)
     narrowed = [
         Sheet(s.format, s.torch, s.device, None, s.cases, [c for c in s.cells if c.case == case.id])
         for s in sheets
         if s.device == sheets[0].device
     ]
+    every = table.releases(narrowed)
+    short = table.labels(every)
     for row in (row for block in table.blocks(narrowed) for row in block.rows):
         spans = [span for span in row.spans if span.verdict not in UNMEASURED]
         if role(row.variant) == "fixed":

@@ -37,5 +37,8 @@ def remove(folder: str) -> None:
 
 
 if __name__ == "__main__":
+    # As no one's child, it also outlives a kill of the controller's whole tree.
+    if sys.platform != "win32" and os.fork():
+        os._exit(0)
     sys.stdin.buffer.read()
     remove(sys.argv[1])
