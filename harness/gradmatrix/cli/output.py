@@ -22,7 +22,7 @@ from gradmatrix.report.evidence import plain
 from gradmatrix.results import FORMAT, Finding, Sheet
 from gradmatrix.runner.matrix import Progress
 
-_QUIET_SECONDS = 10
+_QUIET_SECONDS = 30
 
 
 def complain(message: str) -> None:
