@@ -217,23 +217,25 @@ def measure(columns: Sequence[Column], python: Path, options: Options, site: bui
     target = columns[0].target
     total = sum(len(column.pending()) for column in columns)
     variables = target.variables()
-    failures: list[UnavailableError] = []
+    offline = False
 
     def installed(packages: tuple[str, ...]) -> Path | None:
         folder = build.layer_folder(target.name, packages)
         return folder if folder.is_dir() else None
 
     def install(packages: tuple[str, ...]) -> Path:
-        if failures:
-            raise UnavailableError(f"could not install {', '.join(packages)}: there is no network.")
-        try:
-            return build.layer(target.name, python, packages, options.index, site)
-        except UnavailableError as error:
-            # Each try takes many seconds, which a borrowed GPU may not have.
-            failures.extend(
-                [error] * bool(re.search(r"dns error|client error \(Connect", str(error)))
-            )
-            raise
+        nonlocal offline
+        # Each try takes many seconds, which a borrowed GPU may not have.
+        if not offline:
+            try:
+                return build.layer(target.name, python, packages, options.index, site)
+            except UnavailableError as error:
+                offline = bool(re.search(r"dns error|client error \(Connect", str(error)))
+                if not offline:
+                    raise
+        raise UnavailableError(
+            f"could not install {', '.join(packages)}: the package index cannot be reached."
+        )
 
     site.status(f"running {total} cells")
     done, saved, due = 0, 0, 0.0
