@@ -39,10 +39,23 @@ def test_editing_one_case_runs_only_that_case(checkout, python_of, fresh):
     assert [cached(run()), cached(run())] == [variants(CASES[0])] * 2
 
 
-def test_a_timeout_is_not_cached(run, fresh):
-    assert set(run("carried_loss", "--timeout", 1e-9, env=fresh).verdicts.values()) & {"error"}
-    again = run("carried_loss", env=fresh)
-    assert (again.status, again.verdicts["broken"]) == (0, "raises")
+NAPS = """
+import os, sys, time
+def nap(frame, event, _):
+    if event == "call" and frame.f_code.co_name == "broken":
+        time.sleep(float(os.environ["NAP"]))
+if sys.argv[1:2] == ["job"]:
+    os.register_at_fork(after_in_child=lambda: sys.setprofile(nap))
+"""
+
+
+def test_a_timeout_is_not_cached(run, tmp_path, fresh):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text(NAPS)
+    env = fresh | {"PYTHONPATH": tmp_path / "site"}
+    slow, quick = (run("carried_loss", "--timeout", 5, env=env | {"NAP": n}) for n in (60, 0))
+    assert (slow.verdicts["broken"], quick.verdicts["broken"]) == ("timeout", "raises")
+    assert cached(quick) == variants("carried_loss") - 1
 
 
 def test_a_users_file_is_measured_every_time(run, tmp_path):
