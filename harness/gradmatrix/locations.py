@@ -27,3 +27,8 @@ def home() -> Path:
 def bytecode() -> Path:
     """Where Python's compiled files go, so that none is written beside the user's code."""
     return home() / "bytecode"
+
+
+def bytecode_of(folder: Path) -> Path:
+    """Where Python keeps the compiled files of the modules in this folder."""
+    return bytecode().joinpath(*folder.parts[1:])

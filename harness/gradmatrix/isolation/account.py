@@ -9,7 +9,7 @@ from typing import Any
 
 from gradmatrix.files import shortened
 from gradmatrix.isolation.plan import OVERLAY, Changes, Coverage
-from gradmatrix.isolation.survey import inside
+from gradmatrix.isolation.survey import inside_any
 
 _MOST_NAMED = 5
 
@@ -40,7 +40,7 @@ class Account:
         self.protected = (self.protected | set(changes.protected)) - self.changed
 
     def _ours(self, paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if any(inside(path, root) for root in self.project)]
+        return [path for path in paths if inside_any(path, self.project)]
 
     def _gaps(self) -> Iterator[str]:
         """Where a write is real."""

@@ -3,7 +3,7 @@
 with guarding(wishes, scripts, say) as guard:
     with guard.view() as view:
         status = view.run(command, variables, seconds)
-guard.fields(), guard.lines()
+guard.account.fields(), guard.account.lines()
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ from gradmatrix.isolation import janitor
 from gradmatrix.isolation.account import Account
 from gradmatrix.isolation.mirror import mirrored
 from gradmatrix.isolation.plan import CHANGES, COPY, OVERLAY, STATUS, Changes, Coverage, Order, Plan
-from gradmatrix.isolation.survey import inside
-from gradmatrix.locations import PACKAGE, bytecode
+from gradmatrix.isolation.survey import inside_any
+from gradmatrix.locations import PACKAGE, bytecode, bytecode_of
 
 _OVERLAY_SECONDS = 60
 """A network drive that does not answer would hold the overlay up for ever."""
@@ -98,9 +98,9 @@ class View:
         option, sign, value = word.partition("=") if word.startswith("-") else ("", "", word)
         if self.is_copy and os.path.isabs(value):
             real = os.path.realpath(value)
-            if any(inside(real, root) for root in self.plan.project):
+            if inside_any(real, self.plan.project):
                 # A link from outside the project would lead out of the copy.
-                direct = any(inside(os.path.normpath(value), root) for root in self.plan.project)
+                direct = inside_any(os.path.normpath(value), self.plan.project)
                 path = mirrored(Path(self.plan.folder), value if direct else real)
                 return f"{option}{sign}{path}{os.sep * value.endswith(os.sep)}"
         return word
@@ -236,7 +236,7 @@ def guarding(
         stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **_APART))
         scratch.mkdir(0o700)
         stack.callback(janitor.remove, str(scratch))
-        stack.callback(janitor.remove, str(bytecode().joinpath(*scratch.parts[1:])))
+        stack.callback(janitor.remove, str(bytecode_of(scratch)))
         guard = Guard(wishes, scratch, project, say, account)
         guard.shared.mkdir()
         bytecode().mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ import platformdirs
 
 from gradmatrix.isolation import confine
 from gradmatrix.isolation.plan import Changes, Coverage, Plan
-from gradmatrix.isolation.survey import MOST_ENTRIES, entries, inside, stamp, survey
+from gradmatrix.isolation.survey import MOST_ENTRIES, entries, inside, inside_any, stamp, survey
 from gradmatrix.sizes import GB
 
 BUDGET = 1 * GB
@@ -93,7 +93,7 @@ class Mirror:
             self.linked.append(entry.path)
 
     def _in_project(self, path: str) -> bool:
-        return any(inside(path, root) for root in self.plan.project)
+        return inside_any(path, self.plan.project)
 
     def _state(self) -> dict[str, object]:
         listed = (entry for f in self.survey.folders for entry in entries(f, MOST_ENTRIES))

@@ -16,7 +16,7 @@ from typing import Iterator
 
 from gradmatrix.isolation import linux
 from gradmatrix.isolation.plan import Changes, Coverage, Plan
-from gradmatrix.isolation.survey import Survey, entries, inside, stamp, survey
+from gradmatrix.isolation.survey import Survey, entries, inside, inside_any, stamp, survey
 
 _KERNEL = ("/dev", "/proc", "/sys")
 _SHARED_MEMORY = "/dev/shm"
@@ -120,7 +120,7 @@ class Overlay:
         _make_like(layer / "upper", path)
         below = self._below(path)
         for real in self.foreign if lower == path else ():
-            if inside(real, path) and not any(inside(real, mount) for mount in below):
+            if inside(real, path) and not inside_any(real, below):
                 parts = Path(real).relative_to(path).parts
                 for n in range(1, len(parts) + os.path.isdir(real)):
                     _make_like(layer.joinpath("upper", *parts[:n]), os.path.join(path, *parts[:n]))

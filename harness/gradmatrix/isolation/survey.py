@@ -18,6 +18,10 @@ def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
+def inside_any(path: str, folders: Iterable[str]) -> bool:
+    return any(inside(path, folder) for folder in folders)
+
+
 def entries(folder: str, most: int | None = None) -> list[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as found:
         return list(islice(found, most))

@@ -18,7 +18,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from packaging.version import Version
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.locations import bytecode, home
+from gradmatrix.locations import bytecode, bytecode_of, home
 from gradmatrix.releases import uv
 from gradmatrix.sizes import GB, format_size
 
@@ -182,7 +182,7 @@ def evict(folder: Path) -> bool:
     orphans = sorted({name for name, _ in distributions(grave) - remaining})
     shutil.rmtree(grave, ignore_errors=True)
     shutil.rmtree(layers_of(folder.name), ignore_errors=True)
-    shutil.rmtree(bytecode().joinpath(*folder.parts[1:]), ignore_errors=True)
+    shutil.rmtree(bytecode_of(folder), ignore_errors=True)
     # Its files are hard links into uv's cache, which keeps the space until it is cleaned too.
     if orphans:
         uv.call(["cache", "clean", "--force", *orphans])
