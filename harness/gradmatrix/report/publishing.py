@@ -95,7 +95,7 @@ def add_sweep(sweep: Sweep) -> None:
         )
     known = _published_sweep(sweep.torch, sweep.device) or sweep
     alike = len({(s.environment.build, s.environment.gpu) for s in (known, sweep)}) == 1
-    whole = sweep.having((known.current(table) if alike else {}) | sweep.operators)
+    whole = sweep.on_top_of(known.having(known.current(table))) if alike else sweep
     sweeps.write(sweeps.path_of(REPORTS, sweep.torch, sweep.device), whole)
 
 

@@ -31,6 +31,19 @@ class Environment(msgspec.Struct, frozen=True, omit_defaults=True):
     torchvision: str | None = None
     gpu: str | None = None
     driver: str | None = None
+    processor: str | None = None
+    """None in results that were stored without it. Several are joined by ` + `."""
+
+    def is_like(self, other: Environment) -> bool:
+        """Whether results from the two may share a file. Only the processor may differ."""
+        return msgspec.structs.replace(self, processor=other.processor) == other
+
+    def joined(self, other: Environment | None) -> Environment:
+        """For results of which some were measured in `other`."""
+        if other is None or other.processor == self.processor:
+            return self
+        names = {n for each in (self, other) for n in (each.processor or "unknown").split(" + ")}
+        return msgspec.structs.replace(self, processor=" + ".join(sorted(names)))
 
 
 class CaseRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from pathlib import Path
 
 from packaging.version import Version
 
 from gradmatrix.corpus.case import Case
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.results import CaseRecord, Cell, Pool, Sheet, assemble, read, renewal
+from gradmatrix.results import CaseRecord, Cell, Environment, Pool, Sheet, assemble, read, renewal
 from gradmatrix.verdict import Verdict
 
 
 def updated(old: Sheet, new: Sheet) -> Sheet:
     """`new`, plus what `old` measured and `new` did not. Another build starts afresh."""
-    if old.environment and new.environment and old.environment != new.environment:
+    if old.environment and new.environment and not old.environment.is_like(new.environment):
         return new
     same = {
         name for name in old.cases.keys() & new.cases if old.cases[name].agrees(new.cases[name])
@@ -27,7 +28,10 @@ def updated(old: Sheet, new: Sheet) -> Sheet:
         before = earlier.get((cell.case, cell.variant), cell)
         keep = cell.verdict is Verdict.NOT_RUN and before.verdict is not Verdict.NOT_RUN
         cells.append(before if keep else cell)
-    return assemble(new, new.environment or old.environment, old.cases | new.cases, cells)
+    environment = new.environment or old.environment
+    if environment and not {*cells} <= {*new.cells}:
+        environment = environment.joined(old.environment)
+    return assemble(new, environment, old.cases | new.cases, cells)
 
 
 def _merged(group: Sequence[tuple[Path, Sheet]], conflicts: list[str]) -> Sheet:
@@ -50,7 +54,7 @@ def _merged(group: Sequence[tuple[Path, Sheet]], conflicts: list[str]) -> Sheet:
                     f"{cell.name} is {other.verdict} in {other_path} but {cell.verdict} in {path}"
                 )
     cases = {name: record for _, sheet in group for name, record in sheet.cases.items()}
-    environment = next(iter(environments), None)
+    environment = reduce(Environment.joined, environments) if environments else None
     return assemble(first, environment, cases, (cell for _, cell in cells.values()))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import gzip
 import zlib
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import msgspec
 from packaging.version import Version
@@ -17,6 +17,7 @@ from gradmatrix.files import write_atomically
 from gradmatrix.locations import REPORTS
 from gradmatrix.results import DEVICES, FORMAT, Environment
 from gradmatrix.verdict import Verdict
+from gradmatrix.worker.probes.plan import Slot, is_optimizer
 from gradmatrix.worker.probes.probe import Outcome, Trial
 
 VERDICTS = {
@@ -52,7 +53,7 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     probes: int
     outcomes: str
-    """One `Outcome` for each slot of the plan."""
+    """One `Outcome` for each of its operator's slots."""
     fingerprints: dict[int, float] = {}
     """By slot."""
     failures: list[Failure] = []
@@ -63,30 +64,55 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Swept(msgspec.Struct, frozen=True, gc=False):
     hash: str
     forms: list[Form]
+    slots: tuple[Slot, ...]
+    """The check and the situation that each outcome of a form stands for."""
 
     @property
     def probes(self) -> int:
         return sum(form.probes for form in self.forms)
 
 
-T = TypeVar("T")
+class _Entry(msgspec.Struct, frozen=True, gc=False):
+    """An operator as it is stored."""
+
+    hash: str
+    forms: list[Form]
+    slots: int | None = None
+    """A position in the file's `slots`. The first sweeps have none: see `first_slots.toml`."""
 
 
-class _Stored(msgspec.Struct, Generic[T], frozen=True):
+class _Stored(msgspec.Struct, frozen=True):
     format: int
     torch: str
     device: str
     environment: Environment
-    operators: dict[str, T]
+    operators: dict[str, msgspec.Raw]
+    slots: list[tuple[Slot, ...]] = []
+    """Each list of slots is stored once, since nearly all operators have the same."""
 
 
-class Sweep(_Stored[Swept], frozen=True):
+class Sweep(msgspec.Struct, frozen=True):
+    format: int
+    torch: str
+    device: str
+    environment: Environment
+    operators: dict[str, Swept]
+
     @property
     def order(self) -> tuple[str, Version]:
         return self.device, Version(self.torch)
 
     def having(self, operators: Mapping[str, Swept]) -> Sweep:
         return msgspec.structs.replace(self, operators=dict(sorted(operators.items())))
+
+    def on_top_of(self, earlier: Sweep) -> Sweep:
+        """With those operators of an earlier sweep that this one lacks."""
+        if earlier.operators.keys() <= self.operators.keys():
+            return self
+        both = msgspec.structs.replace(
+            self, environment=self.environment.joined(earlier.environment)
+        )
+        return both.having(earlier.operators | self.operators)
 
     def current(self, table: Mapping[str, Operator]) -> dict[str, Swept]:
         """Its results for those of these operators whose forms and checks have not changed."""
@@ -100,7 +126,15 @@ def path_of(folder: Path, torch: str, device: str) -> Path:
 
 def write(path: Path, sweep: Sweep) -> None:
     """A file that already holds this is left alone, since builds of zlib pack differently."""
-    content = msgspec.json.encode(sweep)
+    plans = list(dict.fromkeys(each.slots for each in sweep.operators.values()))
+    operators = {
+        name: msgspec.Raw(
+            msgspec.json.encode(_Entry(each.hash, each.forms, plans.index(each.slots)))
+        )
+        for name, each in sweep.operators.items()
+    }
+    stored = _Stored(FORMAT, sweep.torch, sweep.device, sweep.environment, operators, plans)
+    content = msgspec.json.encode(stored)
     if not (path.exists() and _unpacked(path) == content):
         write_atomically(path, gzip.compress(content, mtime=0))
 
@@ -113,10 +147,27 @@ def _unpacked(path: Path) -> bytes:
         return b""
 
 
+@cache
+def _first_slots(kind: str) -> tuple[Slot, ...]:
+    text = msgspec.toml.decode(Path(__file__).with_name("first_slots.toml").read_bytes())[kind]
+    return tuple((check, where) for check, where in (each.split(":") for each in text.split()))
+
+
+def _swept(stored: _Stored, name: str) -> Swept:
+    entry = msgspec.json.decode(stored.operators[name], type=_Entry)
+    if entry.slots is None:
+        slots = _first_slots("optimizer" if is_optimizer(name) else "operator")
+    else:
+        slots = stored.slots[entry.slots] if 0 <= entry.slots < len(stored.slots) else ()
+    if any(len(form.outcomes) != len(slots) for form in entry.forms):
+        raise ValueError(f"the outcomes of {name} do not fit its slots")
+    return Swept(entry.hash, entry.forms, slots)
+
+
 def read(path: Path, names: Collection[str] | None = None) -> Sweep:
     """With `names`, only those operators are decoded."""
     try:
-        stored = msgspec.json.decode(_unpacked(path), type=_Stored[msgspec.Raw])
+        stored = msgspec.json.decode(_unpacked(path), type=_Stored)
         if stored.format != FORMAT:
             raise GradmatrixError(
                 f"{path} is in results format {stored.format}, and this gradmatrix reads format "
@@ -124,9 +175,8 @@ def read(path: Path, names: Collection[str] | None = None) -> Sweep:
             )
         if stored.device not in DEVICES:
             raise ValueError(f"unknown device {stored.device!r}")
-        decode = msgspec.json.Decoder(Swept).decode
         wanted = (n for n in stored.operators if names is None or n in names)
-        chosen = {name: decode(stored.operators[name]) for name in wanted}
+        chosen = {name: _swept(stored, name) for name in wanted}
         return Sweep(FORMAT, str(Version(stored.torch)), stored.device, stored.environment, chosen)
     except ValueError as error:
         raise GradmatrixError(

@@ -12,7 +12,6 @@ from gradmatrix.results import findings
 from gradmatrix.results.changes import Group, group_of
 from gradmatrix.results.sweeps import VERDICTS, Failure, Form, Sweep
 from gradmatrix.verdict import Verdict
-from gradmatrix.worker.probes import plan
 from gradmatrix.worker.probes.probe import FAILURES, Outcome
 
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -98,7 +97,7 @@ def comparable(operator: str, sweeps: Sequence[Sweep], like: Sweep) -> list[Swee
 
 def spots(operator: str, sweeps: Sequence[Sweep]) -> Iterator[Spot]:
     """Wherever one of these sweeps has a failure, or they are not all alike."""
-    slots = plan.slots(operator)
+    slots = sweeps[0].operators[operator].slots
     rows = zip(*(sweep.operators[operator].forms for sweep in sweeps), strict=True)
     for number, forms in enumerate(rows):
         for n, column in enumerate(zip(*{form.outcomes for form in forms}, strict=True)):

@@ -9,12 +9,10 @@ from __future__ import annotations
 
 import hashlib
 import os
-import platform
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -23,11 +21,10 @@ from gradmatrix.corpus.case import Case
 from gradmatrix.locations import PACKAGE, home
 from gradmatrix.observation import Observation
 from gradmatrix.results import CaseRecord, Environment, published_cases, renewal
-from gradmatrix.runner import gpu
+from gradmatrix.runner import gpu, processor
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.case.job import Settings
 
-_CPUINFO = Path("/proc/cpuinfo")
 _STEERS_TORCH = re.compile(
     r"(PY)?TORCH|(ATEN|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUBLAS|CUDNN|NVIDIA_TF32|NPY|GLOO|WANDB)_"
     r"|(DY)?LD_|CUDA_(?!VISIBLE)|(CC|CXX)$"
@@ -80,19 +77,12 @@ def _harness() -> str:
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _processor() -> list[str]:
-    """Kernels are chosen by vendor and instruction set, and machines may share a home folder."""
-    with suppress(OSError), _CPUINFO.open(encoding="utf-8") as file:
-        first = takewhile(str.strip, file)
-        return [line for line in first if line.startswith(("model name", "flags", "Features"))]
-    return [platform.processor()]
-
-
 def log_for(environment: str, device: str, settings: Settings) -> Log:
     hardware = None if device == "cpu" else (gpu.visible(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     variables = sorted(item for item in os.environ.items() if _STEERS_TORCH.match(item[0]))
     limits = (settings.fork, settings.threads, settings.memory)
-    facts = (_harness(), _processor(), hardware, variables, limits)
+    # Machines may share a home folder.
+    facts = (_harness(), processor.facts(), hardware, variables, limits)
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:10]
     return Log(folder() / f"{environment}-{device}-{digest}.jsonl")
 

@@ -19,7 +19,7 @@ from gradmatrix.errors import GradmatrixError, UnavailableError
 from gradmatrix.observation import Observation, Outcome
 from gradmatrix.releases import build, layers
 from gradmatrix.results import FORMAT, CaseRecord, Cell, Environment, Pool, Sheet, renewal
-from gradmatrix.runner import cache, drive, gpu
+from gradmatrix.runner import cache, drive, gpu, processor
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.verdict import judge
@@ -41,6 +41,8 @@ class Column:
     seen: dict[tuple[str, str], Observation] = field(default_factory=dict)
     cached: int = 0
     resumed: Environment | None = None
+    here: Environment | None = None
+    """That of the cells which this run measures. `environment` covers the resumed ones too."""
 
     def pending(self) -> list[tuple[Case, str]]:
         cells = ((case, variant) for case in self.cases for variant in case.variants)
@@ -103,7 +105,7 @@ def plan(
             column.note(case, variant, Observation(Outcome.FAULTY, case.problem))
         elif entry and entry.seconds <= request.timeout and (seen := entry.renewed(case)):
             column.note(case, variant, seen)
-            column.environment = entry.environment
+            column.environment = entry.environment.joined(column.resumed)
             column.cached += 1
         elif need := case.unmet_need(variant, target.version):
             column.note(case, variant, Observation(Outcome.SKIPPED, f"needs {need}"))
@@ -164,8 +166,10 @@ def _accept_control(column: Column, event: Record) -> None:
         column.give_up(f"{column.device} cannot be used: {cause}")
         return
     gpus = gpu.visible() if column.device == "cuda" else None
-    column.environment = Environment(**event["environment"], driver=gpus.driver if gpus else None)
-    if column.resumed and column.resumed != column.environment:
+    driver = gpus.driver if gpus else None
+    column.here = Environment(**event["environment"], driver=driver, processor=processor.name())
+    column.environment = column.here.joined(column.resumed)
+    if column.resumed and not column.resumed.is_like(column.here):
         raise GradmatrixError(
             f"the earlier results of torch {column.target} {column.device} come from another "
             "build, GPU or driver, so this run cannot add to them. Give `run` another --out and no "
@@ -183,13 +187,9 @@ def _accept_control(column: Column, event: Record) -> None:
 def _accept_cell(column: Column, case: Case, variant: str, event: Record) -> None:
     seen = msgspec.convert(event, Observation)
     column.note(case, variant, seen)
-    if (
-        case.topic
-        and column.environment
-        and cache.is_lasting(judge(seen, case.rules).verdict, seen)
-    ):
+    if case.topic and column.here and cache.is_lasting(judge(seen, case.rules).verdict, seen):
         key, seconds = cache.key(case, variant), round(event["seconds"], 2)
-        column.log.append(cache.Entry(key, CaseRecord.of(case), column.environment, seen, seconds))
+        column.log.append(cache.Entry(key, CaseRecord.of(case), column.here, seen, seconds))
 
 
 def measure(

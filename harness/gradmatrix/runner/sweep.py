@@ -14,7 +14,7 @@ from gradmatrix.corpus.operators import Operator, table
 from gradmatrix.errors import GradmatrixError, UnavailableError
 from gradmatrix.results import FORMAT, Environment, sweeps
 from gradmatrix.results.sweeps import Failure, Form, Sweep, Swept
-from gradmatrix.runner import cache, drive, gpu, supply
+from gradmatrix.runner import cache, drive, gpu, processor, supply
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.supply import Progress
 from gradmatrix.runner.targets import Target
@@ -86,14 +86,15 @@ def measure(
                     if "unavailable" in event:
                         raise UnavailableError(event["unavailable"])
                     if "environment" in event:
-                        found = Environment(**event["environment"], driver=driver)
+                        here = {"driver": driver, "processor": processor.name()}
+                        found = Environment(**event["environment"], **here)
                         sweep = Sweep(FORMAT, str(target), device, found, {})
                     elif name := event.get("operator"):
                         operator = operators[name]
                         forms[name][event["form"]] = _form(operator, event)
                         if len(forms[name]) == len(operator.forms):
                             ordered = [form for _, form in sorted(forms.pop(name).items())]
-                            done[name] = Swept(operator.hash, ordered)
+                            done[name] = Swept(operator.hash, ordered, tuple(plan.slots(name)))
                     progress.status(subject, f"sweeping, {len(done)} of {len(operators)} operators")
         except UnavailableError as error:
             raise UnavailableError(f"{subject}: {error}") from error

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gradmatrix.corpus.operators import table
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.results import baseline, sweeps, timelines
 from gradmatrix.results.changes import REGRESSIONS
@@ -52,10 +51,9 @@ def keep(sweep: Sweep, out: Path) -> None:
     """Beside the operators that an earlier sweep of that build left in the folder."""
     path = sweeps.path_of(out, sweep.torch, sweep.device)
     earlier = sweeps.read(path) if path.exists() else sweep
-    others = earlier.current(table()) if earlier.environment == sweep.environment else {}
-    sweeps.write(path, sweep.having(others | sweep.operators))
+    alike = earlier.environment.is_like(sweep.environment)
+    sweeps.write(path, sweep.on_top_of(earlier) if alike else sweep)
 
 
 def kept(out: Path) -> Sequence[Sweep]:
-    found = sweeps.read_all(sweeps.paths_in(out / "sweep"))
-    return [sweep.having(sweep.current(table())) for sweep in found]
+    return sweeps.read_all(sweeps.paths_in(out / "sweep"))

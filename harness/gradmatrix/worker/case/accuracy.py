@@ -16,6 +16,11 @@ from gradmatrix.worker.case.returned import CaseError, Pair, Tree, Value, pairs
 from gradmatrix.worker.case.tolerances import NEGLIGIBLE, precision
 
 SAMPLES = 4
+_NEAR_MISS = 1e-3
+_NO_GRADIENT = (
+    "nothing was compared, since neither this variant nor `expected` has a gradient. "
+    "Note that `torch.autograd.grad` returns gradients, and fills no `.grad`"
+)
 _MEASURED = "differs from `expected` by no more than its rounding in"
 
 
@@ -137,6 +142,11 @@ def _near_miss(
         return 'is only just past the tolerance, as a very long sum can be; see CASE["rtol"]'
     if rounding.opaque and gap <= own.tolerance * largest:
         return "is off only where it is small; check that `expected` is exact there"
+    if error <= _NEAR_MISS:
+        return (
+            f"is off by only {error:.1g} of its value. That is a near miss, which an `expected` "
+            'made by finite differences can cause; if the gap is acceptable, set CASE["rtol"]'
+        )
     return ""
 
 
@@ -188,6 +198,8 @@ def compare(got: Tree, expected: Tree, rtol: float | None, rounding: Rounding | 
     largest = max((_largest(right) for _, _, right in found), default=0.0)
     with np.errstate(all="ignore"):
         tensors = [check(pair, rtol, rounding, largest) for pair in found]
+    if all(ours is None and right is None for _, ours, right in found):
+        return {"tensors": tensors, "detail": _NO_GRADIENT}
     deciding = [tensor for tensor in tensors if not is_right(tensor)]
     doubts = [f"{t['name']} {t['doubt']}" for t in deciding or tensors if t.get("doubt")]
     certain = len(doubts) < len(deciding)

@@ -24,7 +24,8 @@ OF_THE_MACHINE = re.compile(
     r"|Unable to resolve hostname to a \(local\) address|use of fork\(\) may lead to deadlocks"
     r"|This DataLoader will create \d+ worker|'pin_memory' argument is set as true but no"
     r"|Failed to load image Python extension|There is an imbalance between your GPUs"
-    r"|triton not found|but there was no current CUDA context"
+    r"|triton not found|but there was no current CUDA context|No CUDA runtime is found"
+    r"|Not enough SMs to use"
 )
 
 # Raised where the system, the Python or the build lacks what the code needs.

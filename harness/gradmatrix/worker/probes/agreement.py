@@ -133,6 +133,17 @@ def judge(probe: Probe, reference: Probe) -> Result:
     return _settle(probe, reference, got, expected, gaps)
 
 
+def _is_singular(reference: Probe, name: str, got: Numbers, nudge: float) -> bool:
+    """Whether an output is infinite where rounding alone decides its twin's value.
+
+    The logarithm of a singular matrix's determinant is such an output.
+    """
+    if not (name.startswith(_OUTPUT) and numpy.isinf(got).any()):
+        return False
+    size = largest(_answer(reference).get(name, got))
+    return 1 < size < _MARGIN * _movement(reference, nudge).get(name, 0)
+
+
 def _settle(
     probe: Probe, reference: Probe, got: Answer, expected: Answer, gaps: dict[str, float]
 ) -> Result:
@@ -154,6 +165,8 @@ def _settle(
         return Result(Outcome.UNDECIDED)
     # A kernel in float32 rounds many times. One in half precision mostly adds up in float32.
     nudge = precision.epsilon * (2 if precision.epsilon > 1e-4 else 32)
+    if any(_is_singular(reference, name, got[name], nudge) for name in gaps):
+        return Result(Outcome.UNDECIDED)
     for name, gap in gaps.items():
         if got[name].shape != numpy.shape(expected.get(name)):
             return Result(Outcome.WRONG, f"{name} has another shape or kind of number")
