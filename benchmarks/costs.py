@@ -10,6 +10,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -23,6 +24,8 @@ from gradmatrix.corpus import selection
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import write_atomically
 from gradmatrix.locations import PACKAGE, REPORTS
+from gradmatrix.releases import layers
+from gradmatrix.releases.build import Site
 from gradmatrix.report import cost_page
 from gradmatrix.results import FORMAT, costs
 from gradmatrix.results.costs import Cost, Costs
@@ -98,9 +101,13 @@ def bench(rounds: int, out: Path, publish: bool, **given: Any) -> int:
     for target in chosen:
         with ExitStack() as stack:
             with output.progress() as progress:
-                interpreter = stack.enter_context(ready(target, request, progress, PACKAGES))
+                interpreter = stack.enter_context(ready(target, request, progress))
+                site = Site(request.disk_budget, partial(progress.status, "Packages"))
+                layer = layers.of_case(
+                    target.name, interpreter.python, PACKAGES, request.index, site
+                )
             variables = targets.variables(managed=not isinstance(target.source, Path))
-            path = (str(interpreter.layer), str(PACKAGE.parent), variables.get("PYTHONPATH"))
+            path = (str(layer), str(PACKAGE.parent), variables.get("PYTHONPATH"))
             variables |= {"PYTHONPATH": os.pathsep.join(filter(None, path))}
             for device in request.devices:
                 variables |= {"BENCH_DEVICE": device, "BENCH_ROUNDS": str(rounds)}

@@ -49,12 +49,17 @@ class Watched:
         summary += f"{text.counted(calls, 'backward call')}."
         if not (calls or self.findings):
             summary = "backward was never called, so nothing was checked."
+        elif self.diagnosis.unchecked and not self.findings:
+            summary += (
+                " Part of the block was not checked: `check(allow_unchecked=True)` accepts that."
+            )
         return "\n".join([*text.render(self.diagnosis, _printable), f"gradmatrix: {summary}"])
 
-    def check(self) -> None:
-        """Raise AssertionError if anything was found, or if the block could not be checked."""
+    def check(self, allow_unchecked: bool = False) -> None:
+        """Raise AssertionError if anything was found, or if part of the block was not checked."""
         __tracebackhide__ = True
-        if self.findings or self.diagnosis.unchecked or not self.diagnosis.backwards:
+        unchecked = self.diagnosis.unchecked and not allow_unchecked
+        if self.findings or unchecked or not self.diagnosis.backwards:
             raise AssertionError(f"\n{self}")
 
 
@@ -78,19 +83,21 @@ def watch(quiet: bool = False, verify: bool = False) -> Iterator[Watched]:
     watched, outer = Watched(), Session.current
     session = outer or Session(blind_spots(), verify=verify)
     # Inside another watch, or under the command, the block gets its share of the outer one's.
-    before = outer.diagnosis(cut_short=True) if outer else Diagnosis()
+    *_, before = outer.diagnoses(steps.taken(), cut_short=True) if outer else [Diagnosis()]
+    count = None
     error: BaseException | None = None
     try:
         with ExitStack() as stack:
             if outer is None:
-                stack.enter_context(steps.intercept(session))
+                count = stack.enter_context(steps.intercept(session))
                 stack.enter_context(session.watching())
             yield watched
     except BaseException as raised:
         error = raised
         raise
     finally:
-        after = session.diagnosis(error is not None, error)
+        taken = count.steps if count else steps.taken()
+        *_, after = session.diagnoses(taken, error is not None, error)
         watched.diagnosis = replace(
             after,
             findings=_since(before.findings, after.findings),

@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from gradmatrix.cli.output import complain
+from gradmatrix.credentials import hidden
 from gradmatrix.errors import GradmatrixError, did_you_mean
 
 COMMANDS = (
@@ -57,7 +58,8 @@ def _status(command: click.Command, name: str) -> int:
     try:
         return command.main(prog_name=name, standalone_mode=False) or 0
     except click.ClickException as error:
-        error.show()
+        error.show(said := io.StringIO())
+        click.echo(hidden(said.getvalue()), err=True, nl=False)
     except GradmatrixError as error:
         complain(str(error))
     except (click.Abort, KeyboardInterrupt):

@@ -16,8 +16,7 @@ from gradmatrix.runner.scripts import encodable
 from gradmatrix.runner.targets import of_script
 from gradmatrix.tools.compare import cases, render, runs
 from gradmatrix.tools.compare.answer import Verdict
-
-_STATUS = {Verdict.SAME: 0, Verdict.DIFFERENT: 1, Verdict.NOT_COMPARABLE: 2}
+from gradmatrix.worker.script import unchecked
 
 
 @click.command(cls=ScriptCommand)
@@ -51,7 +50,7 @@ def compare(
     The script is not modified. It runs twice in each precision, with the same weights, batches and
     random draws, and is stopped after --steps. A bug that both sides have is invisible.
 
-    Exit status: 0 same, 1 different, 2 not-comparable or bad usage.
+    Exit status: 0 same, 1 different, 2 not-comparable, partly unchecked or bad usage.
     """
     request = Request(**given)
     if len(names + modules) > 2:
@@ -84,6 +83,9 @@ def compare(
     else:
         output.say(render.terminal(answer, leads))
     errors = " ".join(str(error) for error in answer.deciding.errors if error)
-    if said := [*guard.account.refusal(errors), *guard.account.lines()]:
+    found, failed = (answer.verdict is each for each in (Verdict.DIFFERENT, Verdict.NOT_COMPARABLE))
+    status = unchecked.exit_status(found, failed, bool(answer.unchecked), request.allow_unchecked)
+    advice = [unchecked.ADVICE] * (status == 2 and not failed)
+    if said := [*advice, *guard.account.refusal(errors), *guard.account.lines()]:
         output.say(["", *(row for line in said for row in wrap(plain(line)))], err=as_json)
-    return _STATUS[answer.verdict]
+    return status

@@ -15,6 +15,7 @@ from gradmatrix.runner import targets
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.sizes import format_size, parse_size
+from gradmatrix.worker.isolation.plan import COPY, NONE, OVERLAY
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -88,6 +89,18 @@ installing = together(
         envvar="GRADMATRIX_DISK_BUDGET",
         callback=size,
         help="Evict environments to stay under this. [default: 30GB, or what the disk has]",
+    ),
+)
+guarding = together(
+    click.option(
+        "--isolation",
+        type=click.Choice([OVERLAY, COPY, NONE]),
+        envvar="GRADMATRIX_ISOLATION",
+        help="Insist on one way of guarding your files from a script. With none, its writes are "
+        "real. [default: overlay, or else copy]",
+    ),
+    click.option(
+        "--allow-network", is_flag=True, help="Let a script reach other hosts and services."
     ),
 )
 placing = together(

@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from gradmatrix.corpus.case import Case
+from gradmatrix.credentials import hidden
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import write_atomically
 from gradmatrix.locations import REPORTS
@@ -28,7 +29,10 @@ _QUIET_SECONDS = 30
 
 
 def complain(message: str) -> None:
-    lines = (" " * (len(line) - len(line.lstrip())) + plain(line) for line in message.splitlines())
+    lines = (
+        " " * (len(line) - len(line.lstrip())) + plain(line)
+        for line in hidden(message).splitlines()
+    )
     click.echo("error: " + "\n".join(lines), err=True)
 
 

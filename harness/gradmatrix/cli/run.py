@@ -49,6 +49,7 @@ def _list_passed_over(paths: Sequence[Path]) -> None:
 @click.command()
 @click.argument("words", metavar="[CASE|TOPIC|PATH]...", nargs=-1)
 @options.measuring
+@options.guarding
 @options.out("Where the results, index.html and matrix.md go.")
 @options.junit
 @click.option(
@@ -112,9 +113,9 @@ def run(
             ["", *conclusion.render(sheets, audit, without_cuda, left_out, out / "index.html")]
         )
     if not ran:
-        output.complain(
-            "nothing ran: every cell is n/a or not-run. Try other releases with --torch."
-        )
+        refused = any(c.verdict is Verdict.NOT_RUN for sheet in sheets for c in sheet.cells)
+        advice = "Each gives its reason." if refused else "Try other releases with --torch."
+        output.complain(f"nothing ran: every cell is n/a or not-run. {advice}")
         return 2
     named = {str(target) for target in targets if target.named}
     cuda_ran = any(sheet.device == "cuda" for sheet in ran)

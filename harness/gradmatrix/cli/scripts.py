@@ -10,19 +10,20 @@ import click
 
 from gradmatrix.cli import options, output
 from gradmatrix.cli.options import F
+from gradmatrix.credentials import hidden
 from gradmatrix.releases import extras
 from gradmatrix.report.evidence import plain
 from gradmatrix.report.terminal import wrap
-from gradmatrix.runner.isolation.guard import Guard, check, guarding
+from gradmatrix.runner import packages
+from gradmatrix.runner.isolation.guard import Guard, guarding
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.scripts import Script, module_called, script_at
-from gradmatrix.runner.supply import Interpreter, all_ready
+from gradmatrix.runner.supply import Interpreter, ready
 from gradmatrix.runner.targets import Target
-from gradmatrix.worker.isolation.plan import COPY, OVERLAY
 
 
 def announce(text: str) -> None:
-    output.say(wrap(plain(text), hang=0), err=True)
+    output.say(wrap(plain(hidden(text)), hang=0), err=True)
 
 
 class ScriptCommand(click.Command):
@@ -73,7 +74,7 @@ def running(steps: int) -> Callable[[F], F]:
             "-r",
             type=click.Path(exists=True, dir_okay=False, path_type=Path),
             multiple=True,
-            help="A file that lists such packages. Its torch and torchvision are ignored.",
+            help="A requirements file, as pip takes it. Its torch and torchvision are ignored.",
         ),
         click.option(
             "--timeout",
@@ -95,11 +96,11 @@ def running(steps: int) -> Callable[[F], F]:
             multiple=True,
             help="Let the script really write to this folder, such as a cache. Repeatable.",
         ),
+        options.guarding,
         click.option(
-            "--isolation",
-            type=click.Choice([OVERLAY, COPY]),
-            envvar="GRADMATRIX_ISOLATION",
-            help="Insist on one way of guarding your files. [default: overlay, or else copy]",
+            "--allow-unchecked",
+            is_flag=True,
+            help="Exit with 0 if nothing was found, even if part of the work was not checked.",
         ),
         options.installing,
     )
@@ -121,10 +122,11 @@ def only(scripts: Sequence[Script]) -> Script:
 def prepared(
     request: Request, targets: Sequence[Target], scripts: Sequence[Script], once: bool = False
 ) -> Iterator[tuple[Guard, list[Interpreter]]]:
-    check(request)
-    packages = extras.wanted(request.packages, request.requirements)
+    wanted = extras.wanted(request.packages, request.requirements)
     with ExitStack() as stack:
-        with output.progress() as progress:
-            found = stack.enter_context(all_ready(targets, request, progress, packages))
         paths = [script.path for script in scripts]
-        yield stack.enter_context(guarding(request, paths, announce, once)), found
+        guard = stack.enter_context(guarding(request, paths, announce, once))
+        with output.progress() as progress:
+            found = [stack.enter_context(ready(target, request, progress)) for target in targets]
+            found = packages.added(guard, found, wanted, progress)
+        yield guard, found

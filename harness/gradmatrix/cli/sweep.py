@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from gradmatrix.cli import options, output
 from gradmatrix.cli.measuring import sweep_each
 from gradmatrix.corpus import operators
 from gradmatrix.corpus.operators import Operator
+from gradmatrix.errors import UnavailableError
 from gradmatrix.files import write_atomically
 from gradmatrix.report import checks, histories
 from gradmatrix.report import operators as report
@@ -20,6 +22,7 @@ from gradmatrix.report.evidence import counted, plain
 from gradmatrix.report.terminal import wrap
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.results.timelines import Change
+from gradmatrix.runner import processor
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.sweep import TIMEOUT
 from gradmatrix.tools import sweep as tool
@@ -54,19 +57,56 @@ def _tell(found: Sequence[Sweep], in_full: bool, published: bool, as_json: bool)
         output.say(wrap(checks.SUMMARY + hint, hang=0))
 
 
-def _news(sweep: Sweep, err: bool) -> list[Change]:
+@dataclass
+class _News:
+    """The checks that fare worse than in the published sweeps."""
+
+    regressions: list[Change] = field(default_factory=list)
+    of_machine: list[Change] = field(default_factory=list)
+    """Those that the published release fails too, once it is measured on this machine."""
+    confirmed: bool = True
+
+
+def _listed(heading: str, found: Sequence[Change]) -> list[str]:
+    rows = (f"  {change.spot.id}: {' -> '.join(change.verdicts)}" for change in found)
+    return [*wrap(plain(heading)), *rows]
+
+
+def _add_news(news: _News, sweep: Sweep, request: Request) -> Iterator[str]:
     known = tool.held_to(sweep)
     if known is None:
-        return []
+        return
     found = list(tool.regressions(known, sweep))
     published = f"the published sweep of {known.torch} on {known.device}"
-    lines = wrap(
-        f"On torch {sweep.torch}, {counted(len(found), 'check')} fared worse than in {published}."
-    )
-    for change in found:
-        lines.append(f"  {change.spot.id}: {' -> '.join(change.verdicts)}")
-    output.say(lines, err)
-    return found
+    same_gpu = known.environment.gpu in (None, sweep.environment.gpu)
+    if found and not (processor.is_this(known.environment) and same_gpu):
+        names = {change.spot.operator for change in found}
+        try:
+            with output.progress() as progress:
+                here = tool.on_this_machine(known, names, request, progress)
+        except UnavailableError as error:
+            news.confirmed = False
+            yield from _listed(
+                f"These differ from {published}, which is from another machine. Whether torch "
+                f"changed is not known, since that release could not be measured here ({error}):",
+                found,
+            )
+            return
+        found, own = list(tool.regressions(here, sweep)), list(tool.regressions(known, here))
+        news.of_machine += own
+        if own:
+            yield from _listed(
+                f"Torch {known.torch} fails these checks with this machine's kernels "
+                f"({processor.name()}), and not in {published}. That is no change in torch:",
+                own,
+            )
+    news.regressions += found
+    count = counted(len(found), "check")
+    yield from _listed(f"On torch {sweep.torch}, {count} fared worse than in {published}.", found)
+
+
+def _fields(found: Sequence[Change]) -> list[dict[str, str]]:
+    return [{"id": c.spot.id, "torch": c.new.torch, "device": c.new.device} for c in found]
 
 
 @click.command()
@@ -82,7 +122,7 @@ def sweep(
     """Check the derivatives of torch's own operators, by default all on the latest release.
 
     An OPERATOR is a name such as layer_norm, F.layer_norm or torch.linalg.det. It exits 1 if a
-    check fares worse than in the nearest published sweep.
+    check fares worse than in the nearest published sweep, on a like machine.
     """
     request, chosen = Request(**given), operators.select(words)
     in_full = bool(words) and len(chosen) <= _MOST_IN_FULL
@@ -99,10 +139,12 @@ def sweep(
         found, complete = sweep_each(chosen, targets, request, lambda done: tool.keep(done, out))
         complete &= usable
     _tell(found, in_full, published, as_json)
-    news = [] if published else [change for each in found for change in _news(each, as_json)]
+    news = _News()
+    for each in () if published else found:
+        output.say(list(_add_news(news, each, request)), as_json)
     if as_json:
-        worse = [{"id": c.spot.id, "torch": c.new.torch, "device": c.new.device} for c in news]
-        output.emit(operators=report.fields(found), regressions=worse)
+        worse, own = _fields(news.regressions), _fields(news.of_machine)
+        output.emit(operators=report.fields(found), regressions=worse, of_machine=own)
     if found and not published:
         write_atomically(out / report.PAGE, report.page(tool.kept(out)))
         click.echo(f"Results and {report.PAGE} are in {plain(str(out))}", err=True)
@@ -111,4 +153,4 @@ def sweep(
             "nothing ran: these releases lack those operators. Try others with --torch."
         )
         return 2
-    return 2 if not (found and complete) else int(bool(news))
+    return 2 if not (found and complete and news.confirmed) else int(bool(news.regressions))

@@ -26,12 +26,13 @@ from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import sweep
 from gradmatrix.runner.request import Request
 from gradmatrix.scan.project import Scan, scan
-from gradmatrix.tools.upgrade import accepted, formats, sides
+from gradmatrix.tools.upgrade import accepted, formats, machines, sides
 from gradmatrix.tools.upgrade import operators as shifts
 from gradmatrix.tools.upgrade.review import Gate, Review
 from gradmatrix.tools.upgrade.script import known
 from gradmatrix.tools.upgrade.script.check import Check
 from gradmatrix.tools.upgrade.sides import Side
+from gradmatrix.verdict import Verdict
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -40,6 +41,11 @@ def _measure(request: Request, side: Side, cases: Sequence[Case]) -> Sheet:
     click.echo(f"Measuring torch {side.target} on {side.device}.", err=True)
     on_device = replace(request, device=(side.device,))
     (sheet,), _ = measure(cases, [side.target], on_device)
+    refused = [cell.reason for cell in sheet.cells if cell.verdict is Verdict.NOT_RUN]
+    if sheet.environment is None and refused:
+        raise GradmatrixError(
+            f"torch {side.target} on {side.device} was not measured: {refused[0]}"
+        )
     return sheet
 
 
@@ -61,7 +67,7 @@ def _scan(
         files = sorted(path for path in map(Path, ran) if path.is_file())
         return known.settled(scan(files, cases, swept.spots, ran), check, swept.shifts)
     found = scan(projects, cases, swept.spots)
-    if not found.files:
+    if not (found.files or found.unreadable):
         raise GradmatrixError(
             f"there is no Python file or notebook in {', '.join(map(str, projects))}. "
             "Give the folder that holds your code."
@@ -137,13 +143,16 @@ def upgrade(
     as_json: bool,
     **given: Any,
 ) -> int:
-    """List what changes between two torch releases. Exits 1 on a regression.
+    """List what changes between two torch releases.
 
     OLD and NEW are each a release (1.13, 2.4.1, latest) or the path of a Python that has torch,
     with `:cuda` after it for that device. What is published is not measured again.
 
     With --script or -m, your script runs for a few steps in the current environment, or in that
-    of --python or --torch, and the calls that it makes are replayed on both sides.
+    of --python or --torch, and the calls that it makes are replayed on both sides. It is also
+    started on NEW, as it is written.
+
+    Exit status: 0 nothing to act on, 1 a regression, 2 something of yours was not checked.
     """
     request = Request(**given)
     script = only(named([name] if name else [], modules, request.args)) if name or modules else None
@@ -175,9 +184,15 @@ def upgrade(
     run = partial(_measure, request)
     (a, ran_a), (b, ran_b) = (sides.sheet(s, list(cases.values()), published, run) for s in both)
     ran, swept = [ran_a, ran_b], shifts.Operators()
+    sheets = machines.confirmed(both, [a, b], lambda s, ids: run(s, [cases[n] for n in ids]))
+    (a, b), of_machine, unconfirmed = sheets.sides, sheets.of_machine, sheets.unchecked
     if chosen:
         (c, ran_c), (d, ran_d) = (sides.sweep(s, chosen, partial(_sweep, request)) for s in both)
-        ran, swept = [ran_a or ran_c, ran_b or ran_d], shifts.between(c, d)
+        sweeps = machines.confirmed(
+            both, [c, d], lambda s, ids: _sweep(request, s, {n: chosen[n] for n in ids})
+        )
+        ran, swept = [ran_a or ran_c, ran_b or ran_d], shifts.between(*sweeps.sides)
+        of_machine, unconfirmed = of_machine + sweeps.of_machine, unconfirmed + sweeps.unchecked
     hits = _scan(projects, list(cases.values()), swept, check)
     review = Review(
         a,
@@ -187,24 +202,22 @@ def upgrade(
         cases,
         changes.between(a, b, published),
         hits,
-        Gate(strict, only_project or bool(check), rules),
+        Gate(strict, only_project or bool(check), rules, request.allow_unchecked),
         swept,
         check,
+        of_machine,
+        unconfirmed,
     )
     if file and accept:
         accepted.add(file, review.blocking, review.title)
         review = replace(review, gate=replace(review.gate, accepted=accepted.read(file, ids)))
     _present(review, everything, markdown, junit, as_json)
     found = review.comparison
-    if check:
-        incomplete = check.recording.problem or not check.replayed
-        return 1 if review.blocking or review.faulty else 2 if incomplete else 0
-    if not (
-        found.changes or found.failing_on_both or found.unchanged or review.faulty or swept.compared
-    ):
+    compared = found.changes or found.failing_on_both or found.unchanged or swept.compared
+    if not (check or compared or review.faulty):
         output.complain("nothing could be compared. `--all` says why for each variant.")
         return 2
-    return 1 if review.blocking or review.faulty else 0
+    return review.status
 
 
 def _present(

@@ -1,4 +1,4 @@
-"""The packages that a script needs, as `--with` and `-r` name them. uv reads the files."""
+"""The packages that a script needs, as `--with` and `-r` name them. Only uv reads the files."""
 
 from __future__ import annotations
 
@@ -6,65 +6,93 @@ import re
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.releases import uv
+from gradmatrix.releases import resolve, table, uv
 
-_OF_THE_RELEASE = re.compile(r"torch|torchvision|triton|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx).*")
-"""What torch brings. `pip freeze` lists these too."""
-
-
-def _name(requirement: Requirement) -> str:
-    return canonicalize_name(requirement.name)
+OF_THE_RELEASE = ("torch", "torchvision")
+TIED_TO_TORCH = ("torchaudio", "torchtext")
+"""Each of these fits one release of torch, so a version from a file would fit only one side."""
 
 
-def _refusal(where: object, what: str) -> GradmatrixError:
-    return GradmatrixError(
-        f"{where}: {what} is not a requirement such as `einops` or `timm==0.9.2`. "
-        "For anything else, install it in an environment of your own and use --python."
+@dataclass(frozen=True)
+class Wanted:
+    packages: tuple[str, ...] = ()
+    """Requirements by name, which come from the index."""
+    others: tuple[str, ...] = ()
+    """Those that `--with` gave as a path or a URL."""
+    files: tuple[str, ...] = ()
+    own_index: bool = False
+    """Whether a file names the index, which then outweighs the user's settings, as with pip."""
+    only_wheels: bool = False
+    """For packages that the user did not name, whose build scripts must not be run."""
+
+    def __bool__(self) -> bool:
+        return bool(self.packages) or not self.by_name
+
+    def __str__(self) -> str:
+        return ", ".join([*self.packages, *self.others, *(Path(file).name for file in self.files)])
+
+    @property
+    def by_name(self) -> bool:
+        """Whether `packages` says it all. Otherwise only resolving tells what is meant."""
+        return not (self.others or self.files)
+
+
+@cache
+def gpu_libraries() -> frozenset[str]:
+    """What some release of torch brings for the GPU. `pip freeze` lists these too."""
+    pins = (line.partition("==")[0] for each in table.listed() for line in each.pins.splitlines())
+    elsewhere = ("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu", "triton-rocm")
+    return frozenset([*filter(resolve.GPU_PACKAGE.match, pins), *elsewhere])
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def _names_an_index(file: str) -> bool:
+    """uv refuses two indexes as soon as it has read the files. It fetches and builds nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        other = resolve.listing(Path(folder, "other.txt"), ["--index-url https://index.invalid"])
+        options = ["--offline", "--no-build", "--no-deps", "--no-cache", "--no-config"]
+        try:
+            uv.call(
+                ["pip", "compile", other, Path(file).as_uri(), "--python", sys.executable, *options]
+            )
+        except uv.UvError as error:
+            if re.match(
+                r"Couldn't parse|Error parsing|Unexpected|Failed to read|.*PEP 723", str(error)
+            ):
+                raise GradmatrixError(
+                    f"{file}: something in it is not a requirement as pip reads them ({error})."
+                ) from error
+            return "Multiple index URLs" in str(error)
+    return False
+
+
+def _is_by_name(text: str) -> bool:
+    with suppress(InvalidRequirement):
+        return not Requirement(text).url and not text.endswith((".whl", ".tar.gz", ".zip"))
+    if "://" in text or Path(text.partition("[")[0]).exists():
+        return False
+    raise GradmatrixError(
+        f"--with {text[:200]!r} is not a requirement such as `einops` or `timm==0.9.2`, "
+        "nor the path or the URL of a package."
     )
 
 
-def _requirement(text: str, where: object) -> Requirement:
-    try:
-        found = Requirement(text)
-    except InvalidRequirement as error:
-        raise _refusal(where, repr(text[:200])) from error
-    # A layer is installed by name and version, which would fetch another package of that name.
-    if found.url and not _OF_THE_RELEASE.fullmatch(_name(found)):
-        raise _refusal(where, repr(text[:200]))
-    return found
-
-
-def _listed(path: Path) -> list[Requirement]:
-    """uv copies them into an empty project. With no index and no cache it can build nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-        project = Path(folder, "pyproject.toml")
-        project.write_text('[project]\nname = "gradmatrix-extras"\nversion = "0"\n', "utf-8")
-        command: list[str | Path] = ["add", "--project", folder, "--python", sys.executable]
-        command += ["--frozen", "--raw", "--no-workspace", "--no-config", "--no-index"]
-        try:
-            uv.call([*command, "--offline", "--no-cache", "-r", path.absolute().as_uri()])
-        except uv.UvError as error:
-            raise _refusal(path, f"something in it ({error})") from error
-        texts = msgspec.toml.decode(project.read_bytes())["project"].get("dependencies", [])
-    return [_requirement(text, path) for text in texts]
-
-
-def wanted(packages: Sequence[str], files: Sequence[Path]) -> list[str]:
-    named = [_requirement(text, "--with") for text in packages]
-    if any(_name(found) == "torch" for found in named):
+def wanted(packages: Sequence[str], files: Sequence[Path]) -> Wanted:
+    named = sorted({str(Requirement(text)) for text in packages if _is_by_name(text)})
+    if "torch" in map(name_of, named):
         raise GradmatrixError("--with cannot choose torch. Use --torch or --python.")
-    listed = [found for path in files for found in _listed(path)]
-    kept = [found for found in listed if not _OF_THE_RELEASE.fullmatch(_name(found))]
-    for found in kept:
-        # Each of these fits one release of torch, so a version from the file would fit one side.
-        if _name(found) in ("torchaudio", "torchtext"):
-            found.specifier = SpecifierSet()
-    return sorted({str(found) for found in named + kept})
+    others = tuple(text for text in packages if not _is_by_name(text))
+    paths = tuple(str(file.absolute()) for file in files)
+    return Wanted(tuple(named), others, paths, any([*map(_names_an_index, paths)]))

@@ -22,7 +22,7 @@ from gradmatrix.releases import interpreters, table, uv
 from gradmatrix.releases.table import Release
 from gradmatrix.sizes import GB, MB
 
-_GPU_PACKAGE = re.compile(r"nvidia-|cuda-|triton")
+GPU_PACKAGE = re.compile(r"nvidia-|cuda-|triton")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Recipe:
         pins = self.release.pins.splitlines()
         if self.index.variables():
             # Another build of the same release brings other CUDA libraries.
-            pins = [pin for pin in pins if not _GPU_PACKAGE.match(pin)]
+            pins = [pin for pin in pins if not GPU_PACKAGE.match(pin)]
         arguments: list[str | Path] = ["--only-binary", ":all:"]
         arguments += ["--constraints", listing(folder / "pins.txt", pins)]
         if not self.triton:
@@ -98,7 +98,7 @@ def _disk(packages: list[dict[str, Any]], sizes: list[int | None]) -> int:
         # Listed releases unpack to 1.6-2.3 times their download; CPU builds to 4 times.
         total = sum(size or 0 for size in sizes)
         return int(min(5 * total, 2.2 * total + 600 * MB)) + 20 * MB
-    on_gpu = any(_GPU_PACKAGE.match(p["name"]) or "+cu" in p["version"] for p in packages)
+    on_gpu = any(GPU_PACKAGE.match(p["name"]) or "+cu" in p["version"] for p in packages)
     return 8 * GB if on_gpu else 2 * GB
 
 

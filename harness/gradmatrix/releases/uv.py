@@ -14,6 +14,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from gradmatrix.credentials import hidden
 from gradmatrix.errors import UnavailableError
 from gradmatrix.locations import home
 
@@ -37,6 +38,10 @@ _running_lock = threading.Lock()
 class UvError(UnavailableError):
     """uv failed; the message is its own."""
 
+    @property
+    def is_of_the_network(self) -> bool:
+        return bool(re.search(r"dns error|client error \(Connect", str(self)))
+
 
 @dataclass(frozen=True)
 class Index:
@@ -44,6 +49,9 @@ class Index:
 
     url: str | None = None
     backend: str | None = None
+    of_a_file: bool = False
+    """Whether a requirements file names the index. uv would let every setting outweigh that."""
+    offline: bool = False
 
     def variables(self) -> dict[str, str]:
         found = {name: os.environ[name] for name in _INDEX_VARIABLES if os.environ.get(name)}
@@ -54,6 +62,11 @@ class Index:
             found.setdefault("UV_DEFAULT_INDEX", os.environ["PIP_INDEX_URL"])
         if self.backend:
             found["UV_TORCH_BACKEND"] = self.backend
+        if self.of_a_file:
+            others = {
+                n: v for n, v in found.items() if n not in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+            }
+            return others | {"UV_NO_CONFIG": "1"}
         return found
 
 
@@ -69,6 +82,7 @@ def _variables(index: Index) -> dict[str, str]:
         **index.variables(),
         "UV_CACHE_DIR": str(cache_folder()),
         "UV_LINK_MODE": "hardlink",
+        **({"UV_OFFLINE": "1"} if index.offline else {}),
     }
 
 
@@ -145,7 +159,7 @@ def _call(
         if process.returncode:
             text = "".join(log)
             cause = re.split(r"^(?=error:|\s*×)", text, maxsplit=1, flags=re.MULTILINE)[-1]  # noqa: RUF001
-            message = " ".join(cause.split()).removeprefix("error: ")[:900].rstrip(".")
+            message = hidden(" ".join(cause.split())).removeprefix("error: ")[:900].rstrip(".")
             raise UvError(message or f"uv ended with status {process.returncode}")
         output.seek(0)
         return output.read()

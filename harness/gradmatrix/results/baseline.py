@@ -37,6 +37,8 @@ def findings(sheet: Sheet, baseline: Sheet | None) -> Iterator[Finding]:
     known = {}
     platforms = {s.environment.platform for s in (sheet, baseline) if s and s.environment}
     elsewhere = len(platforms) > 1
+    processors = {s.environment.processor for s in (sheet, baseline) if s and s.environment}
+    whence = " from another processor, which may be the cause" * (len(processors) > 1)
     if baseline:
         # A user's own file that shares a name with a corpus case is not that case.
         ours = {
@@ -54,7 +56,7 @@ def findings(sheet: Sheet, baseline: Sheet | None) -> Iterator[Finding]:
             and Verdict.NOT_RUN not in (before, cell.verdict)
             and not skipped
         ):
-            yield Finding(cell, f"{cell.verdict}, but published as {before}", before)
+            yield Finding(cell, f"{cell.verdict}, but published as {before}{whence}", before)
         elif cell.verdict is Verdict.ERROR:
             yield Finding(cell, "the case file is in error")
         elif cell.verdict in FAILING and role(cell.variant) == "fixed":

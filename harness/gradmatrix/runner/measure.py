@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -15,9 +14,11 @@ from packaging.version import Version
 
 from gradmatrix import results
 from gradmatrix.corpus.case import Case
+from gradmatrix.credentials import hidden_in
 from gradmatrix.errors import GradmatrixError, UnavailableError
 from gradmatrix.observation import Observation, Outcome
 from gradmatrix.releases import build, layers
+from gradmatrix.releases.uv import UvError
 from gradmatrix.results import FORMAT, CaseRecord, Cell, Environment, Pool, Sheet, renewal
 from gradmatrix.runner import cache, drive, gpu, processor
 from gradmatrix.runner.request import Request
@@ -185,7 +186,7 @@ def _accept_control(column: Column, event: Record) -> None:
 
 
 def _accept_cell(column: Column, case: Case, variant: str, event: Record) -> None:
-    seen = msgspec.convert(event, Observation)
+    seen = msgspec.convert(event if case.topic else hidden_in(event), Observation)
     column.note(case, variant, seen)
     if case.topic and column.here and cache.is_lasting(judge(seen, case.rules).verdict, seen):
         key, seconds = cache.key(case, variant), round(event["seconds"], 2)
@@ -210,7 +211,7 @@ def measure(
     offline = False
 
     def installed(packages: tuple[str, ...]) -> Path | None:
-        folder = layers.folder_of(target.name, packages)
+        folder = layers.folder_of(target.name, packages, request.index)
         return folder if folder.is_dir() else None
 
     def install(packages: tuple[str, ...]) -> Path:
@@ -220,7 +221,7 @@ def measure(
             try:
                 return layers.of_case(target.name, python, packages, request.index, site)
             except UnavailableError as error:
-                offline = bool(re.search(r"dns error|client error \(Connect", str(error)))
+                offline = isinstance(error.__cause__, UvError) and error.__cause__.is_of_the_network
                 if not offline:
                     raise
         raise UnavailableError(

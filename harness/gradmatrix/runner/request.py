@@ -40,6 +40,8 @@ class Request:
     keep_files: Path | None = None
     allow_writes: tuple[Path, ...] = ()
     isolation: str | None = None
+    allow_network: bool = False
+    allow_unchecked: bool = False
 
     @property
     def index(self) -> Index:
@@ -57,4 +59,5 @@ class Request:
             # Windows has no fork, and macOS's system libraries do not survive one.
             fork, cores = False, os.cpu_count() or 1
         jobs = self.jobs or cores
-        return Settings(fork, jobs, self.gpu_jobs, self.threads, self.timeout, self.memory)
+        limits = (self.gpu_jobs, self.threads, self.timeout, self.memory)
+        return Settings(fork, jobs, *limits, self.isolation, self.allow_network)

@@ -18,21 +18,23 @@ from typing import Any
 
 import msgspec
 
+from gradmatrix.credentials import hidden_in
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import shortened
 from gradmatrix.locations import bytecode
-from gradmatrix.runner import targets
+from gradmatrix.runner import targets, trainers
 from gradmatrix.runner.isolation.guard import Guard
 from gradmatrix.runner.supply import Interpreter
 from gradmatrix.worker import BOOT
 from gradmatrix.worker.processes import death
-from gradmatrix.worker.script import roster
-from gradmatrix.worker.script.job import CHILDREN, LACKING, RESULT, STARTED, Job
+from gradmatrix.worker.script.job import CHILDREN, LACKING, RESULT, SO_FAR, STARTED, STARTUP, Job
+from gradmatrix.worker.script.unchecked import Part
 
 NO_BACKWARD = (
     "No backward call was seen, so nothing was checked. If the script needs arguments to train, "
     "put them after `--`."
 )
+UNTOUCHED = "gradmatrix.worker.script.untouched"
 _GRACE = 60
 """Seconds past the time limit, for importing torch and for the tool's report."""
 
@@ -144,44 +146,30 @@ class Outcome:
     process: str = ""
     """Empty, unless this is the outcome of a child process that did the training."""
     rank: int | None = None
-    alone: bool = True
-    """Whether no other process called backward, and no peer of this one was left unfinished."""
-    commands: list[str] = field(default_factory=list)
+    ranks: int = 1
+    others: list[Part] = field(default_factory=list)
+    """The training processes that this outcome says nothing of."""
     files: list[str] = field(default_factory=list)
     """The user's modules that it imported."""
     libraries: dict[str, str] = field(default_factory=dict)
     """The versions of the packages that it imported, and that use torch."""
-
-    @property
-    def unwatched(self) -> list[str]:
-        """The processes that this outcome says nothing of."""
-        if not self.alone or (self.rank is not None and self.process):
-            which = "the first that trained" if self.rank is None else f"rank {self.rank}"
-            return [f"Any other training process: this is the result of {which}."]
-        return [
-            f"The command `{command}`, which the script started. No backward call was seen in "
-            "it, and only the time limit can stop it. It can be followed only if it runs this "
-            "torch, in a Python without -I, -E or -S."
-            for command in list(dict.fromkeys(self.commands))[:5]
-            if not self.backwards
-        ]
+    imported: list[str] = field(default_factory=list)
+    sites: list[str] = field(default_factory=list)
+    """The folders that its packages are installed in."""
 
 
-def _of_the_trainer(first: Outcome, children: list[Outcome], folder: Path) -> Outcome:
+def _of_the_trainer(first: Outcome, children: list[Outcome]) -> Outcome:
     """That of rank 0, or of the process whose error ended the run."""
-    trainers = [each for each in (first, *children) if each.backwards]
-    chosen = min(trainers, key=lambda each: (each.rank or 0, each.process), default=first)
+    trained = [each for each in (first, *children) if each.backwards]
+    chosen = min(trained, key=lambda each: (each.rank or 0, each.process), default=first)
     if first.error:
         earliest = min((each for each in (first, *children) if each.error), key=lambda e: e.time)
-        if earliest is first:
-            chosen = replace(chosen, ending=first.ending, error=first.error)
-        else:
-            chosen = earliest
-    elif not trainers:
-        chosen = next((each for each in children if each.error), first)
-    commands = [command for each in (first, *children) for command in each.commands]
-    alone = len(trainers) < 2 and not roster.pending_peers(folder, chosen.process)
-    return replace(chosen, alone=alone, commands=commands)
+        return (
+            replace(chosen, ending=first.ending, error=first.error)
+            if earliest is first
+            else earliest
+        )
+    return chosen if trained else next((each for each in children if each.error), first)
 
 
 def _variables(interpreter: Interpreter) -> dict[str, str]:
@@ -191,11 +179,10 @@ def _variables(interpreter: Interpreter) -> dict[str, str]:
         del found[name]
         found |= {name: os.environ[name]} if name in os.environ else {}
     # `PYTHONPATH=. python tools/train.py` is how many projects find their own modules.
-    path = [str(interpreter.layer or ""), targets.variables(False).get("PYTHONPATH", "")]
-    if any(path):
-        found["PYTHONPATH"] = os.pathsep.join(filter(None, path))
-    if interpreter.layer:
-        found["GRADMATRIX_LAYER"] = str(interpreter.layer)
+    layers = list(map(str, interpreter.layers))
+    found["GRADMATRIX_LAYERS"] = os.pathsep.join([*layers, *map(str, interpreter.fallbacks)])
+    path = [str(STARTUP), *layers, targets.variables(False).get("PYTHONPATH", "")]
+    found["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     # As in an active environment, so that a script's `python` and `torchrun` are this one's.
     found["PATH"] = os.pathsep.join([str(interpreter.python.parent), found.get("PATH", os.defpath)])
     # Hydra would otherwise print the script's error, and exit.
@@ -209,9 +196,12 @@ def _death(status: int) -> Failure:
     return Failure("Crash", f"the process was {death(status)}")
 
 
-def _read(guard: Guard, path: Path) -> Outcome:
+def _read(guard: Guard, folder: Path) -> Outcome | None:
+    path = next(filter(Path.exists, (folder / RESULT, folder / SO_FAR)), None)
+    if path is None:
+        return None
     # Not msgspec's own parser, which refuses the lone surrogates of undecodable paths.
-    return msgspec.convert(json.loads(guard.outward(path.read_text("utf-8"))), Outcome)
+    return msgspec.convert(hidden_in(json.loads(guard.outward(path.read_text("utf-8")))), Outcome)
 
 
 def launch(
@@ -221,9 +211,11 @@ def launch(
     tool: str,
     settings: Mapping[str, Any],
     hash_seed: int = 0,
+    kept: bool = True,
 ) -> Outcome:
+    """Unless `kept`, --keep-files does not get what this run writes."""
     steps, timeout = guard.request.steps, guard.request.timeout
-    with tempfile.TemporaryDirectory(dir=guard.shared) as name, guard.view() as view:
+    with tempfile.TemporaryDirectory(dir=guard.shared) as name, guard.view(kept) as view:
         folder = Path(name)
         path = script.name if script.module else view.inward(str(script.path))
         argv = list(map(view.inward, (script.name, *script.args)))
@@ -231,12 +223,16 @@ def launch(
         command = [str(interpreter.python), str(BOOT), "script", name]
         variables = _variables(interpreter) | {"PYTHONHASHSEED": str(hash_seed)}
         status = view.run(command, variables, timeout + _GRACE)
-        children = [_read(guard, path) for path in sorted(folder.glob(f"{CHILDREN}/*/{RESULT}"))]
-        if (folder / RESULT).exists():
-            return _of_the_trainer(_read(guard, folder / RESULT), children, folder)
-        if status == 0 and children:
-            # The script put another program in its own place.
-            return _of_the_trainer(Outcome(Ending.FINISHED), children, folder)
+        first, *read = (
+            _read(guard, each) for each in (folder, *sorted(folder.glob(f"{CHILDREN}/*")))
+        )
+        children = [each for each in read if each]
+        # Without a result of its own, the script put another program in its place.
+        if first or (status == 0 and children):
+            chosen = _of_the_trainer(first or Outcome(Ending.FINISHED), children)
+            others = trainers.others(folder, chosen.process, chosen.rank, chosen.ranks)
+            parts = (replace(each, file=each.file.removeprefix(view.copy)) for each in others)
+            return replace(chosen, others=list(dict.fromkeys(parts)))
         if (folder / LACKING).exists():
             raise GradmatrixError(
                 f"{script.name} was not run, and nothing was checked: torch {interpreter.target} "

@@ -1,18 +1,17 @@
-"""Getting an interpreter ready: saying what will be downloaded, building it, adding packages."""
+"""Getting an interpreter ready: saying what will be downloaded, and building it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from gradmatrix.errors import UnavailableError
 from gradmatrix.locations import home
-from gradmatrix.releases import build, layers, resolve, store
+from gradmatrix.releases import build, resolve, store
 from gradmatrix.releases.resolve import Recipe, Resolution
-from gradmatrix.releases.uv import UvError
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.sizes import format_size
@@ -33,7 +32,10 @@ class Interpreter:
 
     target: Target
     python: Path
-    layer: Path | None = None
+    layers: tuple[Path, ...] = ()
+    """Folders of packages that go before its own."""
+    fallbacks: tuple[Path, ...] = ()
+    """Those that go after them."""
 
 
 def survey(
@@ -93,36 +95,8 @@ def _leased(target: Target, request: Request, progress: Progress) -> Iterator[Pa
         lease.release()
 
 
-def _layers(
-    bases: Sequence[layers.Base], packages: Sequence[str], request: Request, progress: Progress
-) -> list[Path]:
-    site = build.Site(request.disk_budget, partial(progress.status, "Packages"))
-    try:
-        return layers.together(bases, packages, request.index, site)
-    except UvError as error:
-        raise UnavailableError(
-            f"could not install {', '.join(packages)} ({error}). Check --with and -r. "
-            "Without a version, a package gets one that supports this torch."
-        ) from error
-    finally:
-        progress.status("Packages", None)
-
-
 @contextmanager
-def all_ready(
-    targets: Sequence[Target], request: Request, progress: Progress, packages: Sequence[str] = ()
-) -> Iterator[list[Interpreter]]:
-    """Builds the environments and the extra packages if need be, and holds off eviction."""
-    with ExitStack() as stack:
-        pythons = [stack.enter_context(_leased(target, request, progress)) for target in targets]
-        bases = [layers.Base(t.name, python) for t, python in zip(targets, pythons, strict=True)]
-        added = _layers(bases, packages, request, progress) if packages else [None] * len(bases)
-        yield [Interpreter(*each) for each in zip(targets, pythons, added, strict=True)]
-
-
-@contextmanager
-def ready(
-    target: Target, request: Request, progress: Progress, packages: Sequence[str] = ()
-) -> Iterator[Interpreter]:
-    with all_ready([target], request, progress, packages) as (interpreter,):
-        yield interpreter
+def ready(target: Target, request: Request, progress: Progress) -> Iterator[Interpreter]:
+    """Builds the environment if need be, and holds off its eviction."""
+    with _leased(target, request, progress) as python:
+        yield Interpreter(target, python)

@@ -86,8 +86,8 @@ def measure(
                     if "unavailable" in event:
                         raise UnavailableError(event["unavailable"])
                     if "environment" in event:
-                        here = {"driver": driver, "processor": processor.name()}
-                        found = Environment(**event["environment"], **here)
+                        here = {**event["environment"], "driver": driver}
+                        found = Environment(**here, processor=processor.name())
                         sweep = Sweep(FORMAT, str(target), device, found, {})
                     elif name := event.get("operator"):
                         operator = operators[name]

@@ -38,6 +38,7 @@ class Unit:
 class Unreadable:
     file: str
     reason: str
+    line: int | None = None
 
 
 def walk(root: Path, problems: list[Unreadable]) -> Iterator[Path]:
@@ -128,4 +129,4 @@ def units(path: Path, problems: list[Unreadable]) -> Iterator[Unit]:
             except _FAILURES as error:
                 problems.append(Unreadable(str(path), f"cell {number}, {_reason(error)}"))
     except _FAILURES as error:
-        problems.append(Unreadable(str(path), _reason(error)))
+        problems.append(Unreadable(str(path), _reason(error), getattr(error, "lineno", None)))

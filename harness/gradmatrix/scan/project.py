@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from gradmatrix.corpus.case import Case
+from gradmatrix.credentials import hidden
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.results.timelines import Spot
 from gradmatrix.scan import files, gradients, modules, patterns, spots, statements
@@ -43,6 +44,7 @@ class Scan:
     partial: dict[str, list[Place]]
     """The same, for those that the source neither shows nor rules out."""
     files: int
+    """How many were scanned in full."""
     unreadable: list[Unreadable]
     sought: set[str]
     """The cases and operators that were looked for."""
@@ -94,7 +96,7 @@ def _matchers(
 
 def _note(places: _Places, path: Path, found: Found) -> None:
     for use, level in found.items():
-        source = use.unit.lines[use.line - 1][:2000].strip()[:400]
+        source = hidden(use.unit.lines[use.line - 1][:2000].strip())[:400]
         place = Place(str(path), use.unit.cell, use.line, source)
         here = places.setdefault(path, {})
         here[place] = max(level, here.get(place, level))
@@ -146,7 +148,8 @@ def scan(
                 _note(places[spot.id], path, spots.find(spot, failing, uses, matcher))
 
     support = {entry: _support(entry, found, project) for entry, found in others.items()}
-    result = Scan({}, {}, len(project.aliases), unreadable, set(later))
+    whole = {str(path) for path in project.aliases} - {each.file for each in unreadable}
+    result = Scan({}, {}, len(whole), unreadable, set(later))
     for name, by_file in places.items():
         levels = defaultdict(list)
         for path, here in by_file.items():

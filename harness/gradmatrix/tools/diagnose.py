@@ -26,10 +26,10 @@ from gradmatrix.runner.supply import Interpreter
 from gradmatrix.worker.diagnose import text
 from gradmatrix.worker.diagnose.advice import ADVICE
 from gradmatrix.worker.diagnose.findings import Diagnosis, Finding
+from gradmatrix.worker.script import unchecked
 
 TOOL = "gradmatrix.worker.diagnose.tool"
 
-_STEPS_FOR_PILES, _STEPS_FOR_PARAMETERS = 5, 3
 _COMPARED = 200
 
 
@@ -43,8 +43,6 @@ def _own_error(outcome: Outcome, diagnosis: Diagnosis) -> Failure | None:
 def _problems(outcome: Outcome, diagnosis: Diagnosis, timeout: float) -> Iterator[str]:
     """Why a run without findings is no clean bill of health."""
     error = _own_error(outcome, diagnosis)
-    if diagnosis.unchecked:
-        yield "Part of the check fails on this torch. Upgrade gradmatrix, or use --torch latest."
     if outcome.ending is Ending.DIED:
         yield f"The script could not be diagnosed: {error and error.message}."
     elif error is not None:
@@ -53,17 +51,10 @@ def _problems(outcome: Outcome, diagnosis: Diagnosis, timeout: float) -> Iterato
         yield from error.advice
     elif outcome.ending is Ending.TIMEOUT:
         yield f"Time ran out after {timeout:g} s. Raise --timeout, or lower --steps."
-    elif not (diagnosis.backwards or diagnosis.findings):
+    elif not (outcome.backwards or diagnosis.findings):
         yield NO_BACKWARD
-
-
-def _with_limits(diagnosis: Diagnosis, outcome: Outcome) -> Diagnosis:
-    notes = (*diagnosis.unwatched, *outcome.unwatched)
-    if diagnosis.backwards and not outcome.error and outcome.steps < _STEPS_FOR_PILES:
-        notes += (f"Graphs piling up, which takes {_STEPS_FOR_PILES} steps to see.",)
-    if diagnosis.backwards and not outcome.error and outcome.steps < _STEPS_FOR_PARAMETERS:
-        notes += (f"Whether parameters are trained, which takes {_STEPS_FOR_PARAMETERS} steps.",)
-    return replace(diagnosis, unwatched=notes)
+    elif not (diagnosis.backwards or diagnosis.findings):
+        yield "Backward was called only where it cannot be watched, so nothing was checked."
 
 
 def _with_lesson(finding: Finding) -> Finding:
@@ -82,7 +73,7 @@ def _with_lesson(finding: Finding) -> Finding:
 def _summary(outcome: Outcome, diagnosis: Diagnosis, torch: str) -> Iterator[str]:
     found = text.counted(len(diagnosis.findings), "finding").capitalize()
     if diagnosis.unchecked and not diagnosis.findings:
-        found = "An incomplete check"
+        found = "An incomplete check, with no findings,"
     calls = text.counted(diagnosis.backwards, "backward call")
     yield f"{found} on torch {torch}, after {text.counted(outcome.steps, 'step')} and {calls}."
     if outcome.ending is Ending.STOPPED and not diagnosis.findings:
@@ -101,8 +92,13 @@ def diagnose(guard: Guard, interpreter: Interpreter, script: Script, verify: boo
         launch(guard, interpreter, script, TOOL, {"verify": verify}),
         str(interpreter.target),
     )
-    diagnosis = _with_limits(msgspec.convert(encodable(outcome.report or {}), Diagnosis), outcome)
-    diagnosis = replace(diagnosis, findings=tuple(map(_with_lesson, diagnosis.findings)))
+    diagnosis = msgspec.convert(encodable(outcome.report or {}), Diagnosis)
+    diagnosis = replace(
+        diagnosis,
+        findings=tuple(map(_with_lesson, diagnosis.findings)),
+        unchecked=(*diagnosis.unchecked, *outcome.others),
+    )
+    missed, allowed = list(map(str, diagnosis.unchecked)), guard.request.allow_unchecked
     problems = list(_problems(outcome, diagnosis, guard.request.timeout))
     error = _own_error(outcome, diagnosis)
     fields = {
@@ -113,15 +109,17 @@ def diagnose(guard: Guard, interpreter: Interpreter, script: Script, verify: boo
         "findings": [text.as_json(finding) for finding in diagnosis.findings],
         "notes": [text.as_json(note) for note in diagnosis.notes],
         "checked": diagnosis.checked,
-        "verified": diagnosis.verified,
-        "unwatched": diagnosis.unwatched,
-        "unchecked": diagnosis.unchecked,
+        "checks": {kind.value: state for kind, state in diagnosis.checks},
+        "verified": diagnosis.verified if verify else None,
+        "unwatched": [*diagnosis.unwatched, *missed],
+        "unchecked": missed,
         "error": error and asdict(error),
     }
     closing = [*_summary(outcome, diagnosis, torch), *problems]
+    closing += [unchecked.ADVICE] * bool(missed and not (allowed or problems or diagnosis.findings))
     closing += [*guard.account.refusal(str(outcome.error or "")), *guard.account.lines()]
     return Answer(
-        1 if diagnosis.findings else 2 if problems else 0,
+        unchecked.exit_status(bool(diagnosis.findings), bool(problems), bool(missed), allowed),
         text.render(diagnosis, plain) + [row for line in closing for row in wrap(plain(line))],
         encodable(fields | guard.account.fields()),
     )

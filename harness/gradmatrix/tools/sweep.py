@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
+from gradmatrix.corpus.operators import table
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.results import baseline, sweeps, timelines
 from gradmatrix.results.changes import REGRESSIONS
@@ -14,6 +16,8 @@ from gradmatrix.results.sweeps import Sweep
 from gradmatrix.results.timelines import Change
 from gradmatrix.runner import targets
 from gradmatrix.runner.request import Request
+from gradmatrix.runner.supply import Progress
+from gradmatrix.runner.sweep import measure
 
 
 def published(request: Request, names: Collection[str] | None) -> list[Sweep]:
@@ -45,6 +49,18 @@ def held_to(sweep: Sweep) -> Sweep | None:
 
 def regressions(known: Sweep, sweep: Sweep) -> Iterator[Change]:
     return (change for change in timelines.changes(known, sweep) if change.group in REGRESSIONS)
+
+
+def on_this_machine(
+    known: Sweep, names: Collection[str], request: Request, progress: Progress
+) -> Sweep:
+    """The published sweep's release, measured here for these operators. Raises UnavailableError."""
+    (choice,) = targets.choices(known.torch, request.index)
+    chosen, target = (
+        {name: table()[name] for name in names},
+        targets.of_release(choice, request.index),
+    )
+    return measure(chosen, target, known.device, replace(request, no_cache=False), progress)
 
 
 def keep(sweep: Sweep, out: Path) -> None:

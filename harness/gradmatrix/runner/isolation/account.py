@@ -8,10 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from gradmatrix.files import shortened, some
-from gradmatrix.worker.isolation.plan import OVERLAY, Changes, Coverage
+from gradmatrix.worker.isolation import refusals
+from gradmatrix.worker.isolation.plan import (
+    CLOSED,
+    COPY,
+    LOCAL,
+    NONE,
+    OPEN,
+    OVERLAY,
+    Changes,
+    Coverage,
+)
 from gradmatrix.worker.isolation.survey import inside_any
 
 _MOST_NAMED = 5
+_REACHES = {
+    CLOSED: "It reaches no other host or service, unless you add --allow-network.",
+    LOCAL: "It reaches this machine's services, but no other host unless you add --allow-network.",
+    OPEN: "This system cannot keep it from the network, so what it sends there is really sent.",
+}
 
 
 def _some(paths: Iterable[str | Path]) -> str:
@@ -24,7 +39,7 @@ class Account:
     project: list[str]
     keep: Path | None
     writable: tuple[Path, ...]
-    runs_once: bool
+    online: bool
     no_overlay: str = ""
     """Why the overlay was tried in vain."""
     coverage: Coverage | None = None
@@ -35,52 +50,51 @@ class Account:
     def add(self, changes: Changes) -> None:
         self.written |= changes.written.keys()
         self.changed.update(changes.changed)
-        self.protected = (self.protected | set(changes.protected)) - self.changed
+        self.protected.update(changes.protected)
 
     def _ours(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if inside_any(path, self.project)]
 
     def _gaps(self) -> Iterator[str]:
         """Where a write is real."""
-        coverage = self.coverage or Coverage()
-        if not coverage.confined:
-            yield "anything outside the project"
-            yield "the project itself, where the code names it by an absolute path"
-        if coverage.linked:
-            yield f"what is linked to and not copied ({_some(coverage.linked)})"
-        if coverage.caches:
-            yield f"libraries' caches in {_some(coverage.caches)}"
+        if self.method == NONE:
+            yield "everything"
+        elif self.method == COPY:
             yield "shared memory, and the permissions and dates of files"
         if self.writable:
             yield f"what you opened with --allow-writes ({_some(self.writable)})"
 
     def notice(self) -> str:
+        if self.method == NONE:
+            return "The script runs with no guard: what it writes and sends is real."
         coverage, gaps = self.coverage or Coverage(), list(self._gaps())
         if self.method == OVERLAY:
             parts = ["The script runs in an overlay: what it writes does not reach your files."]
         else:
             why = f", since no overlay can be made here ({self.no_overlay})" * bool(self.no_overlay)
             parts = [f"The script runs in a copy of the project{why}."]
-            parts += ["Writes outside the copy are refused."] * coverage.confined
+            parts.append("Writes outside the copy are refused.")
         if read_only := self._ours(coverage.read_only):
             parts.append(f"It can read, but not write to, {_some(read_only)}.")
+        parts.append("It may use the network." if self.online else _REACHES[coverage.reach])
         if gaps:
             parts.append(f"Not covered, so that writes there are real: {'; '.join(gaps)}.")
         return " ".join(parts)
 
-    def refusal(self, error: str) -> Iterator[str]:
+    def refusal(self, error: str, of_an_install: bool = False) -> Iterator[str]:
         """A hint, if the script's error may be the guard's doing."""
-        signs = ["Read-only file system", "Value too large for defined", "resource busy"]
-        signs += ["Permission denied", "Operation not permitted"] * (self.method != OVERLAY)
-        if any(sign in error for sign in signs):
+        if refusals.is_of_a_write(error, self.method):
             yield (
                 "That write may have been refused to keep your files safe. "
                 "--allow-writes DIR lets the script really write to a folder."
             )
+        reach = self.coverage.reach if self.coverage and not of_an_install else OPEN
+        if refusals.is_of_the_network(error, reach):
+            yield refusals.NETWORK_ADVICE
 
     def lines(self) -> Iterator[str]:
         if self.changed:
-            yield f"Not protected, and changed while the script ran: {_some(self.changed)}."
+            yield f"Really changed while the script ran: {_some(self.changed)}."
         if self.protected:
             yield f"Kept from being overwritten: {_some(self.protected)}."
         if self.keep:
@@ -94,6 +108,7 @@ class Account:
             "summary": self.notice(),
             "not_covered": list(self._gaps()),
             "read_only": self.coverage.read_only if self.coverage else [],
+            "network": (self.coverage or Coverage()).reach,
             "changed": sorted(self.changed),
             "kept_in": self.keep and str(self.keep.absolute()),
         }

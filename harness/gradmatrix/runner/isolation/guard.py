@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -22,15 +23,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.locations import PACKAGE, bytecode, bytecode_of
+from gradmatrix.locations import PACKAGE, bytecode, bytecode_of, home
 from gradmatrix.runner.isolation import janitor
 from gradmatrix.runner.isolation.account import Account
-from gradmatrix.runner.isolation.mirror import mirrored
+from gradmatrix.runner.isolation.mirror import cache_home, mirrored, model_caches
 from gradmatrix.runner.process import APART, started
 from gradmatrix.runner.request import Request
+from gradmatrix.worker.isolation import network, refusals
 from gradmatrix.worker.isolation.plan import (
     CHANGES,
     COPY,
+    NONE,
     OVERLAY,
     STATUS,
     Changes,
@@ -41,6 +44,7 @@ from gradmatrix.worker.isolation.plan import (
 from gradmatrix.worker.isolation.survey import inside_any
 
 _RUN = "run"
+_PATH_IN_A_WORD = re.compile(r"""(?<![^=,:\[{ '"])/[^,:\]}'"]*""")
 _OVERLAY_SECONDS = 60
 """A network drive that does not answer would hold the overlay up for ever."""
 
@@ -57,8 +61,17 @@ def _project(scripts: Sequence[Path]) -> list[str]:
     return list(dict.fromkeys(map(str, found)))
 
 
-def check(request: Request) -> None:
+def _check(request: Request) -> None:
     keep = request.keep_files
+    if request.isolation != NONE and sys.platform not in ("linux", "darwin"):
+        raise GradmatrixError(f"{refusals.unguarded('this system cannot refuse its writes')}.")
+    if request.isolation == OVERLAY and sys.platform != "linux":
+        raise GradmatrixError("only Linux has the overlay. Leave out --isolation.")
+    if keep and request.isolation == NONE:
+        raise GradmatrixError(
+            "with --isolation none, the script's files stay where it writes them. "
+            "Leave out --keep-files."
+        )
     if keep and keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
         raise GradmatrixError(
             f"--keep-files {keep} is not an empty folder, and what it holds could be overwritten. "
@@ -81,7 +94,8 @@ class View:
 
     plan: Plan
     keeper: subprocess.Popen[bytes]
-    account: Account
+    note: Callable[[Changes], None]
+    """It is told what the run changed."""
 
     @property
     def is_copy(self) -> bool:
@@ -93,17 +107,24 @@ class View:
         anchor = Path(self.plan.project[0]).anchor
         return str(mirrored(Path(self.plan.folder), anchor)) if self.is_copy else ""
 
+    def _inward(self, path: str) -> str:
+        real, covered = os.path.realpath(path), [*self.plan.project, *model_caches(self.plan)]
+        if not inside_any(real, covered):
+            return path
+        # A link from outside the project would lead out of the copy.
+        direct = inside_any(os.path.normpath(path), covered)
+        inside = mirrored(Path(self.plan.folder), path if direct else real)
+        return f"{inside}/" if path.endswith("/") else str(inside)
+
     def inward(self, word: str) -> str:
-        """A path, or an `--option=path`, as the script must give it."""
-        option, sign, value = word.partition("=") if word.startswith("-") else ("", "", word)
-        if self.is_copy and os.path.isabs(value):
-            real = os.path.realpath(value)
-            if inside_any(real, self.plan.project):
-                # A link from outside the project would lead out of the copy.
-                direct = inside_any(os.path.normpath(value), self.plan.project)
-                path = mirrored(Path(self.plan.folder), value if direct else real)
-                return f"{option}{sign}{path}{os.sep * value.endswith(os.sep)}"
-        return word
+        """A word as the script must be given it, be it a path, `out=PATH` or a list of paths."""
+        if not self.is_copy:
+            return word
+        name, sign, value = ("", "", word) if word.startswith("/") else word.partition("=")
+        # A path may itself hold the marks that set the members of a list apart.
+        if value.startswith("/") and not re.search(r"[,:] ?/", value):
+            return f"{name}{sign}{self._inward(value)}"
+        return _PATH_IN_A_WORD.sub(lambda found: self._inward(found[0]), word)
 
     def run(self, command: Sequence[str], variables: dict[str, str], seconds: float) -> int | None:
         """Its status, or None if time ran out."""
@@ -118,6 +139,10 @@ class View:
                 else value
                 for name, value in variables.items()
             }
+            if cache := cache_home(self.plan):
+                variables["XDG_CACHE_HOME"] = str(mirrored(Path(self.plan.folder), cache))
+        if not self.plan.online:
+            variables = network.offline(variables)
         _send(self.keeper, Order(list(command), variables, cwd, seconds))
         self.keeper.wait()
         status, changes = (Path(self.plan.writable[0], name) for name in (STATUS, CHANGES))
@@ -126,7 +151,7 @@ class View:
                 "the process that guards the script's run ended early, so there is no result. "
                 "Unless something killed it, check the space in the temporary folder."
             )
-        self.account.add(Changes(**json.loads(changes.read_text())))
+        self.note(Changes(**json.loads(changes.read_text())))
         answer = json.loads(status.read_text())
         status.unlink()
         changes.unlink()
@@ -140,12 +165,19 @@ class Guard:
     project: list[str]
     say: Callable[[str], None]
     account: Account
+    runs_once: bool
     kept: list[Path] = field(default_factory=list)
 
     @property
     def shared(self) -> Path:
         """The one folder that every run, and the controller, really write to."""
         return self.scratch / "shared"
+
+    @property
+    def own_variables(self) -> dict[str, str]:
+        """For a helper of ours, which must find what we found, and nothing of the project's."""
+        path = [entry for entry in map(os.path.abspath, sys.path) if entry not in self.project]
+        return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
 
     def outward(self, text: str) -> str:
         """JSON text, with the user's own paths for those of a copy."""
@@ -158,14 +190,11 @@ class Guard:
     @contextmanager
     def _keeper(self, plan: Plan) -> Iterator[tuple[subprocess.Popen[bytes], Coverage]]:
         Path(plan.folder).mkdir()
-        # It must find what we found, and nothing of the project's.
-        path = [entry for entry in map(os.path.abspath, sys.path) if entry not in self.project]
         command = [sys.executable, "-m", f"{__package__}.keeper"]
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
         seconds = _OVERLAY_SECONDS if plan.method == OVERLAY else math.inf
         try:
             with started(
-                command, variables, PACKAGE.parent, seconds, stdin=subprocess.PIPE
+                command, self.own_variables, PACKAGE.parent, seconds, stdin=subprocess.PIPE
             ) as keeper:
                 _send(keeper.popen, plan)
                 assert keeper.popen.stdout is not None
@@ -176,40 +205,57 @@ class Guard:
             janitor.remove(plan.folder)
 
     @contextmanager
-    def view(self) -> Iterator[View]:
-        """A fresh one, which shows the user's files as they really are."""
-        account = self.account
-        writable = [
-            self.shared,
-            bytecode(),
-            *(path.resolve() for path in self.request.allow_writes),
-        ]
-        self.kept.append(self.scratch / f"kept-{len(self.kept) + 1}")
-        keep = str(self.kept[-1]) if self.request.keep_files else None
+    def _view(
+        self, writable: Sequence[Path], online: bool, keep: Path | None
+    ) -> Iterator[tuple[Plan, subprocess.Popen[bytes], Coverage]]:
+        account, paths = self.account, list(map(str, (self.shared, *writable)))
         while True:
             folder = str(self.scratch / _RUN)
-            plan = Plan(account.method, folder, self.project, list(map(str, writable)), keep)
+            plan = Plan(
+                account.method, folder, self.project, paths, online, str(keep) if keep else None
+            )
             with self._keeper(plan) as (keeper, coverage):
                 if not coverage.failed:
-                    if coverage != account.coverage:
-                        account.coverage = coverage
-                        self.say(account.notice())
-                    yield View(plan, keeper, account)
+                    yield plan, keeper, coverage
                     return
-            if self.request.isolation or account.method == COPY:
+            if account.method == COPY:
+                raise GradmatrixError(f"{refusals.unguarded(coverage.failed)}.")
+            if self.request.isolation:
                 raise GradmatrixError(
                     f"the script was not run, because its {account.method} could not be made "
-                    f"({coverage.failed}). "
-                    + ("Try --isolation copy." if account.method == OVERLAY else "Check TMPDIR.")
+                    f"({coverage.failed}). Try --isolation copy."
                 )
             account.method, account.no_overlay = COPY, coverage.failed
+
+    @contextmanager
+    def view(self, kept: bool = True) -> Iterator[View]:
+        """A fresh one, which shows the user's files as they really are.
+
+        Unless `kept`, --keep-files does not get what is written in it.
+        """
+        account, keep = self.account, None
+        if kept and self.request.keep_files:
+            self.kept.append(keep := self.scratch / f"kept-{len(self.kept) + 1}")
+        writable = [bytecode(), *(path.resolve() for path in self.request.allow_writes)]
+        with self._view(writable, account.online, keep) as (plan, keeper, coverage):
+            if coverage != account.coverage:
+                account.coverage = coverage
+                self.say(account.notice())
+            yield View(plan, keeper, account.add)
+
+    @contextmanager
+    def workshop(self) -> Iterator[View]:
+        """A view for installing packages, since building one writes into its source folder."""
+        writable = [home(), *(path.resolve() for path in self.request.allow_writes)]
+        with self._view(writable, online=True, keep=None) as (plan, keeper, _):
+            yield View(plan, keeper, lambda _: None)
 
     def hand_over(self, into: Path) -> None:
         """Only now, or a later run would find the files of an earlier one."""
         into.mkdir(parents=True, exist_ok=True)
         for n, kept in enumerate(self.kept, 1):
             if kept.exists():
-                place = into if self.account.runs_once else into / f"run-{n}"
+                place = into if self.runs_once else into / f"run-{n}"
                 shutil.copytree(kept, place, symlinks=True, dirs_exist_ok=True)
 
 
@@ -218,19 +264,18 @@ def guarding(
     request: Request, scripts: Sequence[Path], say: Callable[[str], None], once: bool = False
 ) -> Iterator[Guard]:
     """`once` if the script is run only once, so that what it wrote needs no folder for each run."""
+    _check(request)
     scratch = Path(tempfile.gettempdir()).resolve() / f"gradmatrix-{secrets.token_hex(5)}"
     method = request.isolation or (OVERLAY if sys.platform == "linux" else COPY)
-    if method == OVERLAY and sys.platform != "linux":
-        raise GradmatrixError("only Linux has the overlay. Leave out --isolation.")
-    project = _project(scripts)
-    account = Account(method, project, request.keep_files, request.allow_writes, once)
+    project, online = _project(scripts), request.allow_network or method == NONE
+    account = Account(method, project, request.keep_files, request.allow_writes, online)
     command = [sys.executable, "-I", "-S", janitor.__file__, str(scratch)]
     with ExitStack() as stack:
         stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **APART))
         scratch.mkdir(0o700)
         stack.callback(janitor.remove, str(scratch))
         stack.callback(janitor.remove, str(bytecode_of(scratch)))
-        guard = Guard(request, scratch, project, say, account)
+        guard = Guard(request, scratch, project, say, account, once)
         guard.shared.mkdir()
         bytecode().mkdir(parents=True, exist_ok=True)
         if request.keep_files:

@@ -13,18 +13,20 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from gradmatrix.runner.isolation.mirror import Mirror, mirrored
+from gradmatrix.runner.isolation.unguarded import Unguarded
 from gradmatrix.runner.process import started
 from gradmatrix.worker import processes
 from gradmatrix.worker.isolation import linux
 from gradmatrix.worker.isolation.overlay import Overlay
 from gradmatrix.worker.isolation.plan import (
     CHANGES,
+    COPY,
+    NONE,
     OVERLAY,
     STATUS,
     Changes,
@@ -35,13 +37,18 @@ from gradmatrix.worker.isolation.plan import (
 from gradmatrix.worker.isolation.survey import inside
 
 ELSEWHERE = "_elsewhere"
+_VIEWS: dict[str, type[Overlay | Mirror | Unguarded]] = {
+    OVERLAY: Overlay,
+    COPY: Mirror,
+    NONE: Unguarded,
+}
 
 
 def _answer(coverage: Coverage) -> None:
     os.write(1, json.dumps(asdict(coverage)).encode() + b"\n")
 
 
-def _supervise(plan: Plan, coverage: Coverage, prefix: Sequence[str] = ()) -> None:
+def _supervise(plan: Plan, coverage: Coverage) -> None:
     """Run the order. However that ends, the script and its descendants are then dead."""
     _answer(coverage)
     if not (line := sys.stdin.buffer.readline()):
@@ -49,9 +56,8 @@ def _supervise(plan: Plan, coverage: Coverage, prefix: Sequence[str] = ()) -> No
     order = Order(**json.loads(line))
     abandoned = processes.abandonment()
     processes.adopt_orphans()
-    command = [*prefix, *order.command]
     try:
-        with started(command, order.variables, order.cwd, order.seconds, stdout=2) as script:
+        with started(order.command, order.variables, order.cwd, order.seconds, stdout=2) as script:
             while script.popen.poll() is None:
                 if abandoned():
                     return
@@ -63,22 +69,19 @@ def _supervise(plan: Plan, coverage: Coverage, prefix: Sequence[str] = ()) -> No
     Path(plan.writable[0], STATUS).write_text(json.dumps(status))
 
 
-def _in_overlay(plan: Plan) -> Overlay:
-    view = Overlay(plan)
-    if view.can_own_processes:
-        # The kernel ends every process in the namespace with the first, which is our child.
-        linux.call("unshare", linux.NEW_PIDS)
+def _inside(view: Overlay | Mirror, plan: Plan) -> None:
+    """A child enters the view, which it can never leave. We stay outside, to read the changes."""
     if child := os.fork():
         os.waitpid(child, 0)
-        return view
+        return
     try:
         processes.end_with_parent(signal.SIGTERM)
         try:
-            view.enter()
+            coverage = view.enter()
         except OSError as error:
             _answer(Coverage(failed=str(error)))
         else:
-            _supervise(plan, view.coverage)
+            _supervise(plan, coverage)
     except Exception:
         traceback.print_exc()
     finally:
@@ -101,12 +104,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     plan = Plan(**json.loads(sys.stdin.buffer.readline()))
     try:
-        view = _in_overlay(plan) if plan.method == OVERLAY else Mirror(plan)
+        view = _VIEWS[plan.method](plan)
+        if isinstance(view, Overlay) and view.can_own_processes:
+            # The kernel ends every process in the namespace with the first, which is our child.
+            linux.call("unshare", linux.NEW_PIDS)
     except OSError as error:
         _answer(Coverage(failed=str(error)))
         return
-    if isinstance(view, Mirror):
-        _supervise(plan, view.coverage, view.prefix)
+    if isinstance(view, Unguarded):
+        _supervise(plan, Coverage())
+    else:
+        _inside(view, plan)
     if Path(plan.writable[0], STATUS).exists():
         changes = view.changes()
         if plan.keep:

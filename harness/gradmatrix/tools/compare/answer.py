@@ -8,6 +8,7 @@ from enum import Enum
 from gradmatrix.runner.scripts import Failure
 from gradmatrix.tools.compare.forward import Forward
 from gradmatrix.tools.compare.gaps import Difference
+from gradmatrix.worker.script.unchecked import Part
 
 
 class Verdict(Enum):
@@ -45,7 +46,7 @@ class Answer:
     """The user's modules that the script imported."""
     libraries: dict[str, tuple[str, str]]
     """Those that use torch, and of which the two sides have different versions."""
-    unwatched: tuple[str, ...]
+    unchecked: tuple[Part, ...]
 
     @property
     def verdict(self) -> Verdict:

@@ -16,6 +16,7 @@ from gradmatrix.tools.compare.answer import Answer, Pass, Verdict
 from gradmatrix.tools.compare.cases import Lead
 from gradmatrix.tools.compare.forward import Forward
 from gradmatrix.tools.compare.gaps import Difference, Gap
+from gradmatrix.worker.script.unchecked import grouped
 
 _MOST_TENSORS = 8
 _NAME_WIDTH = 44
@@ -116,8 +117,8 @@ def terminal(answer: Answer, leads: Sequence[Lead]) -> Iterator[str]:
             yield from _pass(seen, answer.labels, deciding=False)
     if answer.verdict is Verdict.SAME:
         yield "A bug that both sides have is invisible here."
-    for what in answer.unwatched:
-        yield from _say(f"Not watched: {what}")
+    for what in grouped(answer.unchecked):
+        yield from _say(f"Not checked: {what}")
     if leads:
         yield ""
         yield "Corpus cases that may fit (`gradmatrix show CASE` gives the lesson):"
@@ -162,6 +163,7 @@ def fields(answer: Answer, leads: Sequence[Lead]) -> dict[str, Any]:
         "cases": [asdict(lead) for lead in leads],
         "passes": [_summary(each) for each in answer.passes],
         "libraries": answer.libraries,
-        "unwatched": answer.unwatched,
+        "unwatched": list(map(str, answer.unchecked)),
+        "unchecked": list(map(str, answer.unchecked)),
         "runs": answer.runs,
     }

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.runner.isolation.guard import Guard
-from gradmatrix.runner.scripts import Ending, Outcome, Script, launch
+from gradmatrix.runner.scripts import UNTOUCHED, Ending, Outcome, Script, launch
 from gradmatrix.runner.supply import Interpreter
 from gradmatrix.runner.targets import Target
 from gradmatrix.tools.compare.answer import Answer, Pass, Verdict
@@ -80,11 +80,11 @@ def labels(scripts: Sequence[Script], targets: Sequence[Target]) -> list[str]:
 
 def _run(plan: Plan, side: Side, how: str, settings: Settings | None) -> Outcome:
     plan.announce(f"[run {len(plan.outcomes) + 1}] {side.label}, {how}")
-    given = asdict(settings) if settings else {}
+    tool, given = (TOOL, asdict(settings)) if settings else (UNTOUCHED, {})
     # Pythons order a set of strings differently, so the control must show whether that matters.
     pythons = {each.python.rpartition(".")[0] for _, each in plan.outcomes if each.python}
     hash_seed = int(bool(settings and settings.jitter) and len(pythons) > 1)
-    outcome = launch(plan.guard, side.interpreter, side.script, TOOL, given, hash_seed)
+    outcome = launch(plan.guard, side.interpreter, side.script, tool, given, hash_seed)
     plan.outcomes.append((side, outcome))
     return outcome
 
@@ -197,5 +197,5 @@ def compare(plan: Plan) -> Answer:
         len(plan.outcomes),
         tuple(sorted(files)),
         _libraries(plan),
-        tuple(plan.outcomes[-1][1].unwatched),
+        tuple(dict.fromkeys(part for _, each in plan.outcomes for part in each.others)),
     )

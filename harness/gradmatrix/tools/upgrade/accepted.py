@@ -1,7 +1,7 @@
 """The file of accepted changes: a line for each, as `case.variant old -> new  # why`.
 
 For an operator, `operator:check` stands in place of `case.variant`, and for the calls that a
-script makes of one, `operator:call`.
+script makes of one, `operator:call`. An error of the script itself is `script:start`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,10 @@ from gradmatrix.report.checks import CHECKS
 from gradmatrix.results.changes import Change
 from gradmatrix.tools.upgrade.operators import Shift
 from gradmatrix.tools.upgrade.script.check import VARIANT, Call
+from gradmatrix.tools.upgrade.script.start import Start
 from gradmatrix.verdict import Verdict
+
+AnyChange = Change | Shift | Call | Start
 
 _LINE = re.compile(
     r"(?P<case>.+?)(?:[.:](?P<variant>(?<=\.)(?:broken|tempting|fixed)\w*|(?<=:)[\w-]+))?"
@@ -36,7 +39,7 @@ class Rule:
     old: str | None
     new: str | None
 
-    def covers(self, change: Change | Shift | Call) -> bool:
+    def covers(self, change: AnyChange) -> bool:
         return (
             self.case == change.case
             and self.variant in (None, change.variant)
@@ -65,9 +68,10 @@ def read(path: Path, cases: Collection[str]) -> list[Rule]:
             check = rule.variant if f":{rule.variant}" in found[0] else None
             # A script may call what the table of operators lacks.
             called = check == VARIANT and rule.case.startswith("torch.")
+            called = called or f"{rule.case}:{check}" == Start.name
             for kind, word, known in (
                 ("case or operator", None if called else rule.case, cases),
-                ("check", check, [*CHECKS, VARIANT]),
+                ("check", check, [*CHECKS, VARIANT, Start.variant]),
                 ("verdict", rule.old, verdicts),
                 ("verdict", rule.new, verdicts),
             ):
@@ -81,7 +85,7 @@ def read(path: Path, cases: Collection[str]) -> list[Rule]:
     return rules
 
 
-def add(path: Path, changes: Iterable[Change | Shift | Call], note: str) -> None:
+def add(path: Path, changes: Iterable[AnyChange], note: str) -> None:
     """What the file holds already, comments included, stays."""
     before = _text(path).rstrip("\n") + "\n" if path.exists() else _HEAD
     lines = dict.fromkeys(f"{c.name} {' -> '.join(c.verdicts)}  # {note}\n" for c in changes)

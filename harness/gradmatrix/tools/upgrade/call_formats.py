@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from gradmatrix.credentials import hidden
 from gradmatrix.files import some
 from gradmatrix.report import checks, lesson
 from gradmatrix.report.evidence import plain
@@ -78,7 +79,7 @@ def details(review: Review, call: Call) -> Iterator[tuple[str, str]]:
         yield "Made at", str(call.probe.library)
     if call.difference.message:
         side = review.new if call.group is Group.NOW_FAILS else review.old
-        yield f"On {side.torch}", call.difference.message
+        yield f"On {side.torch}", hidden(call.difference.message)
     else:
         yield "Change", _size(review, call)
         yield "Right", _verdict(review, call)
@@ -141,7 +142,7 @@ def _call(review: Review, call: Call) -> dict[str, Any]:
         else 1.0,
         "finite": found.finite,
         "forward_differs": found.forward,
-        "message": found.message or None,
+        "message": hidden(found.message) or None,
         "old": found.verdicts[0],
         "new": found.verdicts[1],
         "group": call.group,
@@ -157,7 +158,7 @@ def _call(review: Review, call: Call) -> dict[str, Any]:
 def fields(review: Review) -> dict[str, Any]:
     if (check := review.script) is None:
         return {}
-    recording, outcome = check.recording, check.recording.outcome
+    recording, outcome, start = check.recording, check.recording.outcome, check.start
     missed = [
         {"operator": e.operator, **_at(e.place), "reason": e.reason} for e in check.not_replayed
     ]
@@ -166,6 +167,14 @@ def fields(review: Review) -> dict[str, Any]:
             "calls": [_call(review, call) for call in review.calls],
             "not_replayed": missed,
             "absorbed": [{"operator": each.operator, **_at(each.place)} for each in check.absorbed],
+            "start": {
+                "torch": start.torch,
+                "checked": start.unchecked is None,
+                "steps": start.steps,
+                "error": start.failure and asdict(start.failure),
+                "accepted": bool(start.failure) and review.is_accepted(start),
+                "blocks": bool(start.failure) and review.blocks(start),
+            },
             "script": {
                 "name": check.script.name,
                 "torch": recording.torch,
@@ -202,7 +211,8 @@ def tests(review: Review) -> Iterator[tuple[str, str, str | None, str, list[str]
     for operator, place in dict.fromkeys((p.operator, p.place) for p in check.replayed):
         if (operator, place) not in changed:
             yield operator, where(place), None, "the same on both sides", []
-    for each in check.not_replayed:
-        yield each.operator, where(each.place), "skipped", each.reason, []
+    if not (start := check.start).unchecked:
+        tag = "failure" if start.failure and review.blocks(start) else None
+        yield start.case, start.variant, tag, start.story, []
     if problem := check.recording.problem:
         yield check.script.name, "recording", "error", problem, []

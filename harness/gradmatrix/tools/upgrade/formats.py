@@ -15,6 +15,7 @@ from gradmatrix.report.evidence import plain
 from gradmatrix.report.junit import add_totals
 from gradmatrix.report.terminal import field, wrap
 from gradmatrix.results.changes import REGRESSIONS, Change, Pair
+from gradmatrix.runner.scripts import encodable
 from gradmatrix.scan.project import Place
 from gradmatrix.tools.upgrade import call_formats, headline, operator_formats
 from gradmatrix.tools.upgrade import review as said
@@ -189,6 +190,11 @@ def fields(review: Review) -> dict[str, Any]:
         ],
         "unchanged": len(comparison.unchanged),
         "project": scan and {"files": scan.files, "unreadable": list(map(asdict, scan.unreadable))},
+        "of_machine": [
+            {"name": each.name, "published": each.verdicts[0], "here": each.verdicts[1]}
+            for each in review.of_machine
+        ],
+        "unchecked": encodable(list(map(str, review.unchecked))),
         "answer": [line.strip() for line in headline.lines(review)],
         **call_formats.fields(review),
     }
@@ -196,7 +202,11 @@ def fields(review: Review) -> dict[str, Any]:
 
 def _tests(review: Review) -> Iterator[tuple[str, str, str | None, str, list[str]]]:
     """Case, variant, the tag of the outcome if it is no pass, its message, and details."""
+    tag: str | None
     yield from call_formats.tests(review)
+    for n, part in enumerate(review.unchecked, 1):
+        tag = "skipped" if review.gate.allow_unchecked else "error"
+        yield "unchecked", f"{n} {part.where}".strip(), tag, part.what, []
     for entry in said.entries(review):
         details = [f"may apply: {place}" for place in entry.places if entry.reach is Reach.ALL]
         details += [f"fix: {fix}" for fix in said.fixes(review, entry.case)]

@@ -12,6 +12,7 @@ from gradmatrix.sizes import format_size
 from gradmatrix.tools.upgrade import call_formats
 from gradmatrix.tools.upgrade.review import Reach, Review
 from gradmatrix.tools.upgrade.script.check import Check
+from gradmatrix.worker.script.unchecked import grouped
 
 _MOST_NAMED = 5
 
@@ -42,6 +43,8 @@ def _compared(review: Review) -> str:
 
 def _of_script(review: Review, check: Check) -> Iterator[str]:
     recording, name = check.recording, check.script.name
+    if check.start.failure:
+        yield check.start.story + " (accepted)" * review.is_accepted(check.start)
     if recording.problem:
         yield f"This check is incomplete. {recording.problem}"
     if review.calls:
@@ -64,6 +67,8 @@ def _of_script(review: Review, check: Check) -> Iterator[str]:
         "sides with their own values. The lines that ran were also searched for the changes "
         f"that {_compared(review)} show."
     )
+    if not (check.start.failure or check.start.unchecked):
+        yield check.start.story
     yield from _gaps(review, check)
 
 
@@ -76,18 +81,13 @@ def _gaps(review: Review, check: Check) -> Iterator[str]:
             f"The recording reached its limit of {format_size(check.limit)}. "
             "Use a smaller batch, or raise --recording-limit."
         )
-    if report.compiled:
-        yield "Not checked: the kernels of torch.compile. Its calls were recorded uncompiled."
+    yield from (f"Not checked: {each}" for each in grouped(check.unseen))
     if report.traced:
         yield "Not checked: what torch.fx would trace on another release."
-    if others := sorted(set(report.devices) - {"cpu", *check.devices}):
-        yield f"Not checked: the script's kernels on {', '.join(others)}. See --device."
-    yield from (
-        f"Not checked: {each[0].lower()}{each[1:]}" for each in check.recording.outcome.unwatched
-    )
     named = ["-m", script.name] if script.module else [script.name]
     command = ["gradmatrix", "compare", "--torch", f"{review.old.torch},{review.new.torch}", *named]
-    command += ["--", *script.args] if script.args else []
+    # The script's arguments may hold a credential, and this text goes into a pull request.
+    command += ["--", "YOUR_ARGUMENTS"] if script.args else []
     yield (
         "Not checked: later steps, and what lies between the calls, such as optimizers, hooks and "
         "the Python code of torch's modules. To measure those, if the script's packages install "
@@ -115,3 +115,4 @@ def lines(review: Review) -> Iterator[str]:
         worse = {change.case for change in review.catalogue if change.group in REGRESSIONS}
         yield f"Of {_compared(review)}, {len(changed)} changed, and {len(worse)} for the worse."
         yield "Your own code was not checked. To check it, add `--script FILE` or `--project DIR`."
+    yield from (f"Not checked: {each}" for each in review.unconfirmed)

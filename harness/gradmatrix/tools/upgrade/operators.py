@@ -67,6 +67,8 @@ class Shift:
         lost = [state.outcome is Outcome.NOT_FINITE for state in (self.first.old, self.first.new)]
         if self.verdicts[1] is Verdict.DIFFERS and any(lost) and not all(lost):
             return f" ({'now' if lost[1] else 'no longer'} NaN or infinite)"
+        if self.group is Group.CONVENTION and Verdict.SILENT_WRONG in self.verdicts:
+            return " (by design, or a documented limit)"
         return ""
 
 

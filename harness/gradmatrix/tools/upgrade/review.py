@@ -11,21 +11,25 @@ from itertools import groupby
 from packaging.version import Version
 
 from gradmatrix.corpus.case import Case, role
+from gradmatrix.files import some
 from gradmatrix.report import evidence, remedies, table
 from gradmatrix.report.evidence import counted
 from gradmatrix.results import Cell, Sheet
 from gradmatrix.results.changes import REGRESSIONS, Change, Comparison, Group, Pair
 from gradmatrix.scan.project import Place, Scan
-from gradmatrix.tools.upgrade.accepted import Rule
+from gradmatrix.tools.upgrade.accepted import AnyChange, Rule
 from gradmatrix.tools.upgrade.operators import Operators, Shift
 from gradmatrix.tools.upgrade.script import check, known
 from gradmatrix.tools.upgrade.script.check import Call, Check
+from gradmatrix.tools.upgrade.script.start import Start
 from gradmatrix.verdict import FAILING, WRONG, Verdict
+from gradmatrix.worker.script import unchecked
+from gradmatrix.worker.script.unchecked import Part
 
 HEADINGS = {
     Group.NOW_WRONG: "Now silently wrong: mend these before you switch",
     Group.NOW_FAILS: "Now raises, crashes or leaks",
-    Group.CONVENTION: "A convention changed: the gradient is valid, but not the same",
+    Group.CONVENTION: "A convention changed: another valid gradient, or a known limit of torch",
     Group.WAS_WRONG: "Was silently wrong, now raises or is right: your old results are suspect",
     Group.NEW_WARNING: "New warnings",
     Group.OTHER: "Mended, or failing in another way",
@@ -49,11 +53,12 @@ SECTIONS = {
 
 @dataclass(frozen=True)
 class Gate:
-    """Which changes end in exit status 1."""
+    """What ends in an exit status other than 0."""
 
     strict: bool = False
     only_project: bool = False
     accepted: Sequence[Rule] = ()
+    allow_unchecked: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,9 @@ class Review:
     gate: Gate = field(default_factory=Gate)
     operators: Operators = field(default_factory=Operators)
     script: Check | None = None
+    of_machine: Sequence[Change | Shift] = ()
+    """Where a release differs from its own published results, because of this machine."""
+    unconfirmed: Sequence[Part] = ()
 
     @property
     def catalogue(self) -> list[Change | Shift]:
@@ -91,8 +99,26 @@ class Review:
         return self.script.calls if self.script else []
 
     @property
-    def changes(self) -> list[Change | Shift | Call]:
-        return [*self.calls, *self.catalogue]
+    def changes(self) -> list[AnyChange]:
+        start = [self.script.start] if self.script and self.script.start.failure else []
+        return [*start, *self.calls, *self.catalogue]
+
+    @property
+    def unchecked(self) -> list[Part]:
+        unread = (
+            Part(f"It was not scanned: {each.reason}.", each.file, each.line or 0)
+            for each in (self.scan.unreadable if self.scan else ())
+        )
+        script = self.script
+        of_script = [*script.unseen, *(each.part for each in script.not_replayed)] if script else []
+        return [*of_script, *unread, *self.unconfirmed]
+
+    @property
+    def status(self) -> int:
+        found, failed = self.blocking or self.faulty, self.script and self.script.recording.problem
+        return unchecked.exit_status(
+            bool(found), bool(failed), bool(self.unchecked), self.gate.allow_unchecked
+        )
 
     def precedent(self, call: Call) -> tuple[Shift | None, Case | None]:
         """The same change in the sweep, and the case that teaches it."""
@@ -127,19 +153,19 @@ class Review:
         """Whether it is part of the answer, and not only of the catalogue that `--all` gives."""
         return self.reach(change)[0] is not Reach.NONE or self.blocks(change)
 
-    def is_accepted(self, change: Change | Shift | Call) -> bool:
+    def is_accepted(self, change: AnyChange) -> bool:
         return any(rule.covers(change) for rule in self.gate.accepted)
 
-    def blocks(self, change: Change | Shift | Call) -> bool:
+    def blocks(self, change: AnyChange) -> bool:
         groups = check.REGRESSIONS if isinstance(change, Call) else REGRESSIONS
         if change.group not in (set(Group) - {Group.OTHER} if self.gate.strict else groups):
             return False
-        if isinstance(change, Call) or not self.gate.only_project:
+        if isinstance(change, Call | Start) or not self.gate.only_project:
             return not self.is_accepted(change)
         return self.reach(change)[0] is Reach.ALL and not self.is_accepted(change)
 
     @property
-    def blocking(self) -> list[Change | Shift | Call]:
+    def blocking(self) -> list[AnyChange]:
         return list(filter(self.blocks, self.changes))
 
     @property
@@ -268,6 +294,7 @@ def _counts(review: Review) -> Iterator[str]:
 def totals(review: Review, everything: bool = False) -> Iterator[str]:
     if everything or not review.script:
         yield from _counts(review)
+    yield from of_machine(review)
     if not everything and (hidden := {c.case for c in review.catalogue if not review.is_shown(c)}):
         yield f"No use was found of {counted(len(hidden), 'other known change')}. --all lists them."
     for cell in review.faulty[:5]:
@@ -279,13 +306,37 @@ def totals(review: Review, everything: bool = False) -> Iterator[str]:
         yield f"Lines of the accepted file that match no change here: {', '.join(idle)}."
 
 
+def of_machine(review: Review) -> Iterator[str]:
+    faults = dict.fromkeys(each.name for each in review.of_machine if each.group in REGRESSIONS)
+    if faults:
+        yield (
+            "These fail with this machine's kernels, and not in the published results of the same "
+            f"release, so they are no change in torch: {some(list(faults), 10)}."
+        )
+    if others := {each.name for each in review.of_machine} - faults.keys():
+        yield f"{counted(len(others), 'difference')} came from the machine, and not from torch."
+
+
 def conclusion(review: Review) -> str:
     noun = "change" if review.gate.strict else "regression"
-    if review.blocking:
+    blocking = review.blocking
+    known = [each for each in blocking if isinstance(each, Change | Shift)]
+    if blocking and known == blocking and all(review.reach(c)[0] is not Reach.ALL for c in known):
+        unsure = sum(review.reach(each)[0] is Reach.PART for each in known)
         return (
-            f"{counted(len(review.blocking), noun)} to act on. To pass those that do not concern "
+            f"The check fails on {counted(len(known), f'known {noun}')}, though none was found in "
+            f"your project{f' (the source alone cannot tell for {unsure})' * bool(unsure)}. "
+            "Add --only-project to fail only on those that are found."
+        )
+    if blocking:
+        return (
+            f"{counted(len(blocking), noun)} to act on. To pass those that do not concern "
             "you, add --accepted FILE to the command, and run it once with --accept."
         )
+    if review.script and review.script.recording.problem:
+        return f"No {noun} was found, but the script did not take its steps."
+    if review.status == 2:
+        return f"No {noun} was found. {unchecked.ADVICE}"
     if review.script:
         return f"No {noun} is left to act on in what was checked."
     return (

@@ -17,7 +17,6 @@ from gradmatrix.results import Sheet, sweeps
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import targets
 from gradmatrix.runner.targets import Target
-from gradmatrix.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,9 @@ def sheet(
         if not missing:
             return known, False
     new = measure(side, missing)
-    refused = [cell.reason for cell in new.cells if cell.verdict is Verdict.NOT_RUN]
-    if new.environment is None and refused:
-        raise GradmatrixError(f"torch {' on '.join(where)} was not measured: {refused[0]}")
     if known:
-        new = results.assemble(
-            new, new.environment, known.cases | new.cases, known.cells + new.cells
-        )
+        environment = new.environment and new.environment.joined(known.environment)
+        new = results.assemble(new, environment, known.cases | new.cases, known.cells + new.cells)
     return new, True
 
 

@@ -17,7 +17,7 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
-from gradmatrix.worker.calls import graph, layout, naming, setting, transforms, values
+from gradmatrix.worker.calls import graph, layout, naming, objects, setting, transforms, values
 from gradmatrix.worker.calls.sites import Sites
 from gradmatrix.worker.calls.store import FullError, Held, Store
 from gradmatrix.worker.probes.derivatives import floats
@@ -44,6 +44,8 @@ class Call:
     """The gradients that the pass under way has brought, by output."""
     graphed: dict[int, Any] = field(default_factory=dict)
     """Those of the pass with `create_graph=True`."""
+    live: list[Any] = field(default_factory=list)
+    """Its arguments that cannot be stored."""
     path: list[int] = field(default_factory=list)
     """The inputs with respect to which it is differentiated before the last time."""
     taken: set[str] = field(default_factory=set)
@@ -68,7 +70,10 @@ def _traits(array: Any, scalars: list[float]) -> tuple[bool, ...]:
 
 
 class Recorder:
-    def __init__(self, folder: Path, limit: int, step: Any, live: list[Any] | None = None) -> None:
+    def __init__(
+        self, folder: Path, limit: int, step: Any, live: dict[int, list[Any]] | None = None
+    ) -> None:
+        """A recording for this process alone keeps each call's other arguments in `live`."""
         self.live = live
         self.store, self.sites, self.step = Store(folder, limit), Sites(), step
         self.thread, self.busy = threading.get_ident(), False
@@ -84,7 +89,10 @@ class Recorder:
         key = (name, reason, place and (place["file"], place["line"]))
         self.left_out.setdefault(key, {"operator": name, "reason": reason, "place": place})
 
-    def tap(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def tap(
+        self, name: str, function: Any, args: Any, kwargs: dict[str, Any], custom: bool = False
+    ) -> Any:
+        """`custom` if `function` applies a custom Function."""
         if self.busy or threading.get_ident() != self.thread or name.endswith(_NOT_CALLS):
             return function(*args, **kwargs)
         if torch._C._get_tracing_state():
@@ -99,37 +107,32 @@ class Recorder:
             )
             if not (live or (under and any(transforms.is_moved(t, under) for t in inputs))):
                 return function(*args, **kwargs)
-            return self._watch(
-                name,
-                function,
-                *naming.trimmed(function, args, kwargs),
-                inputs,
-                under,
-                (args, kwargs),
-            )
+            return self._watch(name, function, (args, kwargs), inputs, under, custom)
         finally:
             self.busy = False
 
     def _watch(
-        self, name: str, function: Any, args: Any, kwargs: Any, inputs: Any, under: str, given: Any
+        self, name: str, function: Any, given: Any, inputs: Any, under: str, custom: bool
     ) -> Any:
         self.transformed |= bool(under)
+        args, kwargs = naming.trimmed(function, *given)
         writes = naming.writes(name, kwargs) and bool(args) and isinstance(args[0], torch.Tensor)
+        writes, early = writes and not custom, writes or custom
         inner = [transforms.innermost(t) for t in inputs]
         before = [t.grad_fn for t in inner]
-        call = self._copy(name, args, kwargs, under, writes) if writes else None
+        call = self._copy(name, args, kwargs, under, writes, custom) if early else None
         result = function(*given[0], **given[1])
         outputs = [args[0]] if writes else floats(result)
         made = [
             (n, transforms.innermost(t))
             for n, t in enumerate(outputs)
-            if writes or not any(t is each for each in inputs)
+            if early or not any(t is each for each in inputs)
         ]
         tracked = [(n, t) for n, t in made if t.grad_fn is not None]
         if not tracked and not (under and made):
             return result
         graph.mark([t.grad_fn for _, t in tracked], before)
-        call = call if writes else self._copy(name, args, kwargs, under, writes)
+        call = call if early else self._copy(name, args, kwargs, under, writes, custom)
         for n, t in tracked:
             graph.note_maker(t, call.told["call"] if isinstance(call, Call) else _UNRECORDED, n)
         if isinstance(call, Call):
@@ -199,15 +202,20 @@ class Recorder:
     def _hold(self, told: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Held]]:
         return told, [self.store.hold(array) for array in arrays]
 
-    def _copy(self, name: str, args: Any, kwargs: Any, under: str, writes: bool) -> Any:
+    def _copy(
+        self, name: str, args: Any, kwargs: Any, under: str, writes: bool, custom: bool
+    ) -> Any:
         """The `Call`; None if one like it is recorded; or else why it cannot be, and its place."""
         site = self.sites.here()
         tensors: list[Any] = []
+        live: list[Any] | None = None if self.live is None else []
         place = places.place(*site["users"][0]) if site["users"] else None
 
         try:
-            encoded = [values.encode(each, tensors, self.live) for each in args]
-            named = {key: values.encode(each, tensors, self.live) for key, each in kwargs.items()}
+            encoded = [values.encode(each, tensors, live, custom) for each in args]
+            named = {
+                key: values.encode(each, tensors, live, custom) for key, each in kwargs.items()
+            }
             moved = [
                 n
                 for n, t in enumerate(tensors)
@@ -228,16 +236,20 @@ class Recorder:
                 "device": device,
             }
             told["setting"] = setting.current(device)
-            key = self._key(told, site, taken, under)
+            key = self._key(told, site, taken, repr((under, *map(objects.summary, live or ()))))
             if key in self.keys:
                 return None
             if self.probes >= layout.MOST_PROBES:
                 raise FullError
             kept = [self._hold(*each) for each in taken]
+            if custom:
+                told["identities"], live = list(map(id, tensors)), objects.snapshot(live or [])
         except values.UnfitError as error:
             return f"it takes {error}", place
         except FullError:
             return FULL, place
+        except Exception as error:
+            return f"recording it failed ({error!r:.200})", place
         self.keys |= {key, key[:1]}
         library = site["library"] and places.place(*site["library"])
         told.update(call=next(self.numbers), makers=[graph.maker(t) for t in inner])
@@ -249,13 +261,13 @@ class Recorder:
         )
         told.update({each: site[each] for each in ("internal", "module", "kind")})
         tokens = [graph.token(t) if t.requires_grad else 0 for t in inner]
-        call = Call(told, kept, tokens, key, under if moved else "", path=moved)
+        call = Call(told, kept, tokens, key, under if moved else "", live=live or [], path=moved)
         weakref.finalize(call, self._forget, key, call.taken)
         return call
 
-    def _key(self, told: dict[str, Any], site: dict[str, Any], taken: Any, under: str) -> Any:
+    def _key(self, told: dict[str, Any], site: dict[str, Any], taken: Any, more: str) -> Any:
         """As the recording fills, it keeps its room for calls of a new kind."""
-        kind = repr((told, site["users"], site["library"], [each for each, _ in taken], under))
+        kind = repr((told, site["users"], site["library"], [each for each, _ in taken], more))
         if 2 * self.store.used > self.store.limit or 2 * self.probes > layout.MOST_PROBES:
             return (kind,)
         scalars = [s for each in (*told["args"], *told["kwargs"].values()) for s in _scalars(each)]
@@ -276,6 +288,8 @@ class Recorder:
             return
         call.taken.add(derivative)
         self.probes += 1
+        if self.live is not None:
+            self.live[call.told["call"]] = call.live
         probe = {
             **call.told,
             "derivative": derivative,

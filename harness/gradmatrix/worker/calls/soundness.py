@@ -13,9 +13,9 @@ import torch
 
 from gradmatrix.worker.calls import layout
 from gradmatrix.worker.calls.subject import Replay, derivative
-from gradmatrix.worker.probes import derivatives, differences, tensors
+from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import NAMES, Outcome
-from gradmatrix.worker.probes.subject import Subject, joined, numbers
+from gradmatrix.worker.probes.subject import Subject, numbers
 from gradmatrix.worker.script import steps
 
 _MARGIN = 16
@@ -54,7 +54,7 @@ def apart() -> Iterator[None]:
             torch.cuda.set_rng_state_all(on_gpu)
 
 
-def _is_by_design(replay: Replay, name: str, made: dict[int, Any]) -> bool:
+def is_by_design(replay: Replay, name: str, made: dict[int, Any]) -> bool:
     probe = replay.probe
     if name == "embedding" and len(probe["args"]) > 2:
         # The built-in function, whose options are positional.
@@ -67,18 +67,6 @@ def _is_by_design(replay: Replay, name: str, made: dict[int, Any]) -> bool:
         values = np.load(replay.folder / probe["tensors"][0]["files"][0])
         return bool(maker) and bool(np.allclose(np.exp(values).sum(-1), 1, atol=0.05))
     return bool(_BY_DESIGN.fullmatch(name)) or any(option in probe["kwargs"] for option in _OPTIONS)
-
-
-def _is_surrogate(subject: Subject) -> bool:
-    """A gradient that is reversed, scaled or passed straight through stands in for the true one."""
-    xs, ys = [x for x in subject.xs if x.requires_grad], subject.f(*subject.xs)
-    if any(x.shape == y.shape and torch.equal(x, y) for x in xs for y in ys):
-        return True
-    moved = joined(subject.f(*derivatives.moved(subject.xs, subject.directions(), 1e-7)))
-    flat = (moved == joined(ys)).mean() > 0.9
-    vs = subject.incoming(ys)
-    passed = any(g.shape == v.shape and torch.equal(g, v) for g in derivative(subject) for v in vs)
-    return bool(flat) or (passed and len(xs) == 1)
 
 
 def _is_right_on_triangles(subject: Subject) -> bool:
@@ -117,12 +105,6 @@ def _is_right_as_stored(subject: Subject) -> bool:
     return sparse and differences.judge(Subject(f, *subject[1:])).outcome is Outcome.OK
 
 
-def _is_declared_constant(replay: Replay) -> bool:
-    """Under `torch.func`, an output of `mark_non_differentiable` is recorded like any other."""
-    taped = replay.but(probe={**replay.probe, "derivative": layout.REVERSE})
-    return not replay.probe["incoming"] and not all(y.requires_grad for y in taped.call()[2])
-
-
 def _share(ones: Any, others: Any) -> float:
     a, b = numbers(ones), numbers(others)
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
@@ -153,42 +135,28 @@ def _in_own_precision(replay: Replay, exact: Subject, what: str) -> Verdict:
     return Verdict(detail * bool(off), by_precision=True)
 
 
-def judge(replay: Replay, name: str, custom: bool, made: dict[int, Any]) -> Verdict | None:
-    """None if finite differences cannot tell. `made` has the other probes, by their call."""
-    if not custom and _is_by_design(replay, name, made):
-        return None
-    tensors.DEVICE, letters = replay.device, replay.probe["derivative"]
-    if custom and _is_declared_constant(replay):
-        return None
-    replay = replay.but(scale=replay.unit_scale())
-    exact = replay.but(wide=True).subject()[0]
+def derivative_of(replay: Replay, name: str) -> str:
+    """Such as `second derivative of gelu`."""
+    letters = replay.probe["derivative"]
+    forward = "forward-mode " * bool({layout.DUAL, layout.FUNC_JVP} & set(letters))
+    return f"{forward}{_ORDERS.get(len(letters), 'derivative')} of {name}"
+
+
+def judge(replay: Replay, name: str) -> Verdict | None:
+    """None if finite differences cannot tell."""
+    exact, what = replay.but(wide=True).subject()[0], derivative_of(replay, name)
     if _SYMMETRIC.fullmatch(name):
         exact = exact.with_symmetric((0,))
-    forward = "forward-mode " * bool({layout.DUAL, layout.FUNC_JVP} & set(letters))
-    what = f"{forward}{_ORDERS.get(len(letters), 'derivative')} of {name}"
-    try:
-        result = differences.judge(exact)
-        if result.outcome is Outcome.WRONG and _is_right_on_triangles(exact):
-            return Verdict(f"The {what} is wrong in the triangle that is zero.", meant=True)
-        if result.outcome is Outcome.WRONG and _is_right_as_stored(exact):
-            detail = f"The sparse {what} has the right values, but `to_dense()` gives others."
-            return Verdict(detail, meant=True)
-        if result.outcome is Outcome.WRONG:
-            first = (
-                replay.but(wide=True, probe={**replay.probe, "derivative": layout.REVERSE})
-                if custom
-                else None
-            )
-            said = re.sub(
-                r"along ([a-m]) ",
-                lambda m: f"along its tensor {NAMES.index(m[1]) + 1} ",
-                result.detail,
-            )
-            return Verdict(
-                f"The {what} is not the true one: {said}.",
-                bool(first and _is_surrogate(first.subject()[0])),
-            )
+    result = differences.judge(exact)
+    if result.outcome is not Outcome.WRONG:
         found = _in_own_precision(replay, exact, what)
         return found if found.detail or result.outcome is Outcome.OK else None
-    finally:
-        replay.forget()
+    if _is_right_on_triangles(exact):
+        return Verdict(f"The {what} is wrong in the triangle that is zero.", meant=True)
+    if _is_right_as_stored(exact):
+        detail = f"The sparse {what} has the right values, but `to_dense()` gives others."
+        return Verdict(detail, meant=True)
+    said = re.sub(
+        r"along ([a-m]) ", lambda m: f"along its tensor {NAMES.index(m[1]) + 1} ", result.detail
+    )
+    return Verdict(f"The {what} is not the true one: {said}.")

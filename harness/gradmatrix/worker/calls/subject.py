@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Iterator, Sequence
@@ -9,7 +11,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
-from gradmatrix.worker.calls import layout, naming, setting, values
+from gradmatrix.worker.calls import layout, naming, objects, setting, values
 from gradmatrix.worker.probes import derivatives, tensors
 from gradmatrix.worker.probes.derivatives import Function, Tensors
 from gradmatrix.worker.probes.subject import CallError, Subject
@@ -38,10 +40,16 @@ class Given(Subject):
     def incoming(self, ys: Tensors) -> list[torch.Tensor]:
         return list(self.vs) or super().incoming(ys)
 
-    def with_symmetric(self, places: tuple[int, ...]) -> Given:
-        given = Given(*self._replace(symmetric=places))
+    def _but(self, **changes: Any) -> Given:
+        given = Given(*self._replace(**changes))
         given.vs = self.vs
         return given
+
+    def with_symmetric(self, places: tuple[int, ...]) -> Given:
+        return self._but(symmetric=places)
+
+    def at(self, xs: Tensors) -> Given:
+        return self._but(xs=xs)
 
 
 def _floats_in(encoded: Any) -> Iterator[float]:
@@ -132,9 +140,9 @@ class Replay:
     def _function(self, bounds: dict[float, float]) -> Function:
         probe, function = self.probe, self.function or naming.find(self.probe["operator"])
 
-        def plain(kind: str, held: Any) -> Any:
+        def plain(live: Sequence[Any], kind: str, held: Any) -> Any:
             if kind == "live":
-                return self.live[held]
+                return live[held]
             if kind == "float":
                 return bounds.get(float(held), float(held))
             return torch.device(self._device(held)) if kind == "device" else self._dtype(held)
@@ -144,11 +152,18 @@ class Replay:
             if self.device != "cpu":
                 torch.cuda.manual_seed(self.seed)
             try:
-                xs = list(given[: len(probe["tensors"])])
+                xs, live = list(given[: len(probe["tensors"])]), self.live
                 if probe["writes"]:
                     xs[0] = values.twin(xs[0])
-                args = [values.decode(each, xs, plain) for each in probe["args"]]
-                named = {k: values.decode(each, xs, plain) for k, each in probe["kwargs"].items()}
+                if "identities" in probe:
+                    # A custom Function may write to any of its arguments, and draw from anywhere.
+                    xs = list(map(values.twin, xs))
+                    live = objects.revived(live, dict(zip(probe["identities"], xs)), self.wide)
+                    random.seed(self.seed)
+                    np.random.seed(self.seed)
+                made = functools.partial(plain, live)
+                args = [values.decode(each, xs, made) for each in probe["args"]]
+                named = {k: values.decode(each, xs, made) for k, each in probe["kwargs"].items()}
                 with setting.restored(probe["setting"], self.device, self.wide):
                     result = function(*args, **named)
             except Exception as error:

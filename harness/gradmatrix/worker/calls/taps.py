@@ -91,16 +91,18 @@ def _with_wrappers(tap: Tap) -> None:
     patch()
 
 
-def install(tap: Tap, compiled: Callable[[Any], object]) -> None:
-    """`torch.compile` then compiles nothing, and gives `compiled` the frame that asked."""
+def install(tap: Tap, compiled: Callable[[Any, Any], Any]) -> None:
+    """`torch.compile` compiles nothing. `compiled` gets the frame that asked, and the result."""
     (_with_mode if wrappers.HAS_MODES else _with_wrappers)(tap)
     if hasattr(torch, "compile"):
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
         original = torch.compile
 
         @functools.wraps(original)
-        def noted(*args: Any, **named: Any) -> Any:
-            compiled(sys._getframe(1))
-            return original(*args, **named)
+        def noted(model: Any = None, **named: Any) -> Any:
+            result = original(model, **named)
+            # Without a model it gives a decorator, which comes back here.
+            idle = model is None or named.get("disable")
+            return result if idle else compiled(sys._getframe(1), result)
 
         torch.compile = noted

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import json
 import os
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -16,10 +19,16 @@ from gradmatrix.worker.calls.passes import Passes
 from gradmatrix.worker.calls.recorder import FULL, Recorder
 from gradmatrix.worker.script import execution, places, steps
 from gradmatrix.worker.script.job import Job
+from gradmatrix.worker.script.out_of_sight import Lookout
+from gradmatrix.worker.script.unchecked import Part
 
 _TRACERS = ("torch._higher_order_ops", "torch.nn.attention")
 _FUNCTION = "it is a custom Function, whose code cannot be taken to another release"
-_UNSEEN = "it was made out of sight, as in TorchScript, in C++ or on another thread"
+_UNSEEN = (
+    "backward reaches it from this line, but it was made out of sight, as in TorchScript, in C++ "
+    "or on another thread"
+)
+_COMPILED = "The kernels of torch.compile. What it compiles here was recorded uncompiled."
 
 
 def _folder(job: Job) -> Path:
@@ -33,6 +42,11 @@ class _Tool(execution.Tool):
         self.count = steps.Count()
         self.recorder = Recorder(_folder(job), job.settings["limit"], lambda: self.count.steps)
         self.lines, self.compiled, self.pid = Lines(), False, os.getpid()
+        self.unchecked: dict[Part, None] = {}
+        self.lookout = Lookout(self.unchecked.setdefault)
+        # Never closed: the process ends with the script.
+        self.held = ExitStack()
+        self.lookout.install(self.held)
         self.optimizers: dict[str, list[str]] = {}
         """The implementations that each may use, named as the sweep's checks are."""
         self.passes = Passes(self.recorder)
@@ -45,17 +59,35 @@ class _Tool(execution.Tool):
         grouped = getattr(torch.distributed, "is_initialized", bool)()
         return os.getpid() == self.pid and not (grouped and torch.distributed.get_rank())
 
-    def _compile(self, frame: Any) -> None:
+    def _compile(self, frame: Any, target: Any) -> Any:
         """`cond`, `scan` and `flex_attention` compile the function that they are given."""
         name = None
         while frame and frame.f_globals.get("__name__", "").startswith(_TRACERS):
             name, frame = f"{frame.f_globals['__name__']}.{frame.f_code.co_name}", frame.f_back
         if name:
             self.recorder.leave_out(name, "it takes a function, which torch traces", places.here())
-        else:
-            self.compiled = True
+            return target
+        self.compiled = True
+
+        def called() -> None:
+            if self._is_reported():
+                self.unchecked[Part.here(_COMPILED)] = None
+
+        if not inspect.isroutine(target):
+            called()
+            return target
+
+        # A library may compile a function as it is imported, and never call it.
+        @functools.wraps(target)
+        def noted(*args: Any, **named: Any) -> Any:
+            if torch.is_grad_enabled():
+                called()
+            return target(*args, **named)
+
+        return noted
 
     def _tap(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        self.lookout.saw(name, args, kwargs)
         if self._is_reported():
             return self.recorder.tap(name, function, args, kwargs)
         return function(*args, **kwargs)
@@ -64,6 +96,7 @@ class _Tool(execution.Tool):
         sites, self.pid = self.recorder.sites, os.getpid()
         self.recorder = Recorder(_folder(job), job.settings["limit"], self.recorder.step)
         self.recorder.sites, self.passes = sites, Passes(self.recorder)
+        self.lookout.resume()
 
     @contextmanager
     def backward(self, call: steps.Backward) -> Iterator[None]:
@@ -74,7 +107,7 @@ class _Tool(execution.Tool):
         for name, custom, place in graph.strangers(graph.roots(call.outputs)):
             # The backward passes inside `torch.func` make nodes too.
             if custom or not recorder.transformed:
-                recorder.leave_out(name, _FUNCTION if custom else _UNSEEN, place)
+                recorder.leave_out(name, _FUNCTION if custom else _UNSEEN, place or places.here())
         with self.passes.backward(call):
             yield
 
@@ -98,6 +131,7 @@ class _Tool(execution.Tool):
             "left_out": left_out,
             "traced": recorder.sites.traced,
             "compiled": self.compiled,
+            "unchecked": list(map(asdict, self.unchecked)),
             "optimizers": self.optimizers,
             "devices": sorted(recorder.devices),
         }

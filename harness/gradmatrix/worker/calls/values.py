@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 _CONSTANTS = ("dtype", "memory_format", "layout")
+_EXACT = (type(None), bool, int, float, str, torch.dtype, torch.device)
 _LONGEST_SPAN = 1 << 26
 """Elements. A few columns of a whole data set are replayed without the gaps between them."""
 
@@ -26,10 +27,15 @@ def _number_in(listed: list[Any], value: Any) -> int:
     return next(n for n, each in enumerate(listed) if each is value)
 
 
-def encode(value: Any, tensors: list[Any], live: list[Any] | None) -> Any:
-    """Tensors go into `tensors`. Other objects go into `live`, to be replayed here."""
+def encode(value: Any, tensors: list[Any], live: list[Any] | None, exact: bool = False) -> Any:
+    """Tensors go into `tensors`. Other objects go into `live`, to be replayed here.
+
+    With `exact`, nothing is given back as another type, which the user's own code could notice.
+    """
     if isinstance(value, torch.Tensor):
         return {"tensor": _number_in(tensors, value)}
+    if exact and live is not None and type(value) not in _EXACT:
+        return {"live": _number_in(live, value)}
     if isinstance(value, (np.generic, enum.Enum)):
         return encode(value.item() if isinstance(value, np.generic) else value.value, tensors, live)
     if value is None or isinstance(value, (bool, int, str)):

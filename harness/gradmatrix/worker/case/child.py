@@ -34,6 +34,9 @@ from gradmatrix.worker.processes import limit_memory
 # At import, so that forked children inherit the state: seeding torch takes 4 ms.
 control.seed()
 
+_reporter = [0]
+"""The process that writes the result. One that the variant forked may come back as well."""
+
 
 def _isolate(task: Task, settings: Settings, folder: Path) -> None:
     os.chdir(folder / "work")
@@ -142,24 +145,34 @@ def _settle(task: Task, settings: Settings, folder: Path) -> Record:
     return rounding.settle(call, got, right, task.rtol, settings.timeout / 4)
 
 
-def _script(task: Task, folder: Path) -> Record:
+def _script(task: Task, settings: Settings, folder: Path) -> Record:
+    """It was not written for us, and may save things or send them somewhere."""
+    from gradmatrix.worker.isolation.shelter import UnguardedError, shelter
+
     if task.device != "cpu":
         raise SkipTest(CPU_ONLY)
-    # It was not written for us, and may save things.
-    from gradmatrix.worker.isolation.shelter import shelter
-
-    shelter(folder)
+    try:
+        guard = shelter(folder, settings.isolation, settings.online)
+    except UnguardedError as error:
+        return {"outcome": "unavailable", "detail": str(error)}
+    _reporter[0] = os.getpid()
     os.chdir(folder / "work")
+    random.seed(0)
     try:
         _load(task)
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise
+    except Exception as error:
+        seen = observe.exception(error, task, folder)
+        if refusal := guard.refusal(f"{seen['type']}: {seen['message']}"):
+            return {"outcome": "unavailable", "detail": refusal}
+        raise
     return {"detail": failure.NOTHING_COMPARED}
 
 
 def run(task: Task, settings: Settings, folder: Path) -> None:
-    me = os.getpid()
+    _reporter[0] = os.getpid()
     os.ftruncate(2, 0)  # a spawned child has printed whatever importing torch prints
     _isolate(task, settings, folder)
     observe.record_warnings(task, folder)
@@ -172,17 +185,16 @@ def run(task: Task, settings: Settings, folder: Path) -> None:
             with _on(task.device, folder):
                 record = {"environment": control.run(task.device)}
         elif task.script:
-            record = _script(task, folder)
+            record = _script(task, settings, folder)
         elif task.again and task.function != EXPECTED:
             record = _settle(task, settings, folder)
         else:
             module = _load(task)
             imported = True
             record = (_expected if task.function == EXPECTED else _variant)(module, task, folder)
-        record["outcome"] = "returned"
+        record.setdefault("outcome", "returned")
     except BaseException as error:
         record = failure.describe(error, task, folder, imported)
-    # A process that the variant forked may come back through here as well.
-    if os.getpid() == me:
+    if os.getpid() == _reporter[0]:
         record["loaded"] = preloading.loaded()
         (folder / "result").write_text(json.dumps(record), encoding="utf-8")

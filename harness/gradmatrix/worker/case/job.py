@@ -47,6 +47,9 @@ class Settings:
     threads: int
     timeout: float
     memory: int
+    isolation: str | None = None
+    """How a plain script is guarded, if the user chose. `online` lets it use the network."""
+    online: bool = False
 
 
 def save(path: Path, settings: Settings, tasks: list[Task]) -> None:

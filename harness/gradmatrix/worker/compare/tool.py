@@ -32,13 +32,6 @@ def _append(path: Path, record: dict[str, Any]) -> None:
         file.write(json.dumps(record) + "\n")
 
 
-class Plain(execution.Tool):
-    """Changes nothing, to tell the script's own errors from those that recording it caused."""
-
-    def report(self, error: BaseException | None) -> dict[str, Any]:
-        return {}
-
-
 class Recorder(execution.Tool):
     shows_traceback = False
 
@@ -268,8 +261,6 @@ def _line() -> str:
 
 
 def watch(job: Job) -> execution.Tool:
-    if not job.settings:
-        return Plain()
     recorder = Recorder(_settings(job), job.steps)
     recorder.install()
     return recorder

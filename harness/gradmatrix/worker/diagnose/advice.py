@@ -127,6 +127,12 @@ ADVICE = {
         "Keep `.item()` or `.detach()` of this value, or compute it under `torch.no_grad()`. "
         "`del` does not help while a list or a running total holds it.",
     ),
+    Cause.CREATE_GRAPH: Advice(
+        "backward_create_graph_leak",
+        "`backward(create_graph=True)` ties a tensor and its `.grad` into a cycle that is never "
+        "freed. Take this gradient with `torch.autograd.grad(..., create_graph=True)`. Do not "
+        "detach it, or what is computed from it will train nothing.",
+    ),
     Cause.BOTH_LOSSES: Advice(
         "step_between_backwards",
         "Give each loss its own parameters: `loss.backward(inputs=list(net.parameters()))` from "
@@ -143,6 +149,11 @@ ADVICE = {
         "Compute this value with gradients on: move it out of the `no_grad` block, or put `with "
         "torch.enable_grad():` around it. Setting `requires_grad` on the loss only hides the "
         "error.",
+    ),
+    Cause.LEFT_OFF: Advice(
+        "grad_mode_left_off",
+        "Called by itself, `set_grad_enabled(False)` turns gradients off until they are turned on "
+        "again, even after its function returns. Use `with torch.no_grad():` in its place.",
     ),
     Cause.INFERENCE: Advice(
         "forces_in_validation",
@@ -313,9 +324,20 @@ ADVICE = {
     ),
     Cause.ZERO_GRADIENT: Advice(
         "round_zero_gradient",
-        "Rounding, a sign, a softmax over one element and a saturated activation pass on no "
-        "gradient. Use a smooth form, or a straight-through estimator: `x + (x.round() - "
-        "x).detach()`.",
+        "Rounding, a sign and a softmax over one element pass on no gradient. For a softmax, check "
+        "its `dim`. Otherwise use a smooth form, or a straight-through estimator: `x + (x.round() "
+        "- x).detach()`.",
+    ),
+    Cause.SATURATED: Advice(
+        None,
+        "Every input of this operation lies where it is flat. Scale or normalise the inputs, or "
+        "check the weights that make them.",
+    ),
+    Cause.NO_EFFECT: Advice(
+        None,
+        "These parameters take part in the computation, but the loss does not depend on them. "
+        "Check that what they compute is not masked, multiplied by zero or indexed away, and that "
+        "each dimension means what the operation takes it to mean.",
     ),
     Cause.NOT_MOVING: Advice(
         "bf16_update_rounded_away",

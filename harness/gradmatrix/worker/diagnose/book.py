@@ -6,13 +6,18 @@ import re
 from dataclasses import replace
 from typing import Any, Callable, Dict, Hashable, NamedTuple, Sequence
 
-from gradmatrix.worker.diagnose import memory, sites
+from gradmatrix.worker.diagnose import memory, sites, source
 from gradmatrix.worker.diagnose.findings import Cause, Finding, Kind, Subject
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.script import names
+from gradmatrix.worker.script.unchecked import Part
 
 _LONGEST_MESSAGE = 1000
 _OF_TORCH = re.compile(r"'(torch[\w.]*|Tensor|Parameter|\w*Storage|\w+Backward\d*|AccumulateGrad)'")
+
+EVERY_KIND = tuple(kind for kind in Kind if kind is not Kind.WRONG)
+"""Finite differences have a recording of their own."""
+NEWER_TORCH = "This torch may be newer than gradmatrix. Upgrade gradmatrix, or use --torch latest."
 
 Names = Dict[int, str]
 
@@ -41,9 +46,10 @@ class Claim(NamedTuple):
         subjects = [Subject(names.get(id(t), "a tensor"), memory.shape(t)) for t in alive]
         places: dict[str, Any] = {role: sites.spell(s, names) for role, s in self.places.items()}
         at = sites.spell(self.at, names) or next(filter(None, places.values()), None)
+        left_off = self.cause is Cause.NO_GRAD and at and source.is_bare_switch(at.source)
         return Finding(
             self.kind,
-            self.cause,
+            Cause.LEFT_OFF if left_off else self.cause,
             next(iter(subjects), None),
             tuple(subjects[1:]),
             raised=error is not None,
@@ -72,9 +78,9 @@ class Book:
         self.nameless = nameless
         self.entries: dict[Hashable, Finding] = {}
         self.unwatched: dict[str, None] = {}
-        self.failed = False
-        self.lacking = ""
-        """The first error that came of a name missing from torch."""
+        self.unchecked: dict[Part, None] = {}
+        self.failed: dict[Kind, str] = {}
+        """The checks that raised, each with its first error."""
 
     def add(self, key: Hashable, make: Callable[[Names], Finding]) -> None:
         """`make` runs only the first time, since naming things walks the heap."""
@@ -89,18 +95,33 @@ class Book:
     def note(self, text: str) -> None:
         self.unwatched[text] = None
 
-    def guarded(self, function: Callable[..., Any], *args: Any) -> Any:
-        """The script must run on whatever goes wrong in the watcher."""
+    def miss(self, part: Part) -> None:
+        self.unchecked[part] = None
+
+    def check(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
+        """If it raises, the checks for these kinds have failed. The script and the others go on."""
         try:
-            with memory.unseen():
-                return function(*args)
+            return function(*args)
         except Exception as error:
-            if isinstance(error, (AttributeError, ImportError)) and _OF_TORCH.search(str(error)):
-                self.lacking = self.lacking or f"{error!r:.200}"
-            elif not self.failed:
-                self.failed = True
-                self.note(f"Some operations, on which the watcher failed: {error!r:.200}")
+            if new := [kind for kind in kinds if kind not in self.failed]:
+                self.failed.update(dict.fromkeys(new, f"{error!r:.200}"))
+                which = (
+                    "The watcher"
+                    if kinds is EVERY_KIND
+                    else f"The check for {', '.join(k.value for k in new)}"
+                )
+                lacks = isinstance(error, (AttributeError, ImportError)) and _OF_TORCH.search(
+                    str(error)
+                )
+                self.miss(
+                    Part.here(f"{which} failed: {error!r:.200}.{f' {NEWER_TORCH}' * bool(lacks)}")
+                )
             return None
+
+    def guarded(self, function: Callable[..., Any], *args: Any) -> Any:
+        """For the notes that every check relies on. It runs unseen by the script's own modes."""
+        with memory.unseen():
+            return self.check(EVERY_KIND, function, *args)
 
     def findings(self) -> tuple[Finding, ...]:
         """What torch raised on comes first. A write that a later step located is told once."""
@@ -109,4 +130,6 @@ class Book:
         found = [
             f for f in found if f.mutated or f.kind is not Kind.CHANGED or f.saved not in located
         ]
+        # One cycle may hold the results of several lines.
+        found = list({f.at if f.cause is Cause.CREATE_GRAPH else id(f): f for f in found}.values())
         return tuple(sorted(map(_located, found), key=lambda finding: not finding.raised))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory
+from gradmatrix.worker.diagnose.findings import Kind
 from gradmatrix.worker.diagnose.reach import Reach
 from gradmatrix.worker.diagnose.records import VIEW, Record
 from gradmatrix.worker.diagnose.tape import Tape
@@ -56,8 +56,9 @@ class Progress:
             # An error in the second derivative then leads to the line of the forward pass.
             self.tape.aside(self.tape.adopt, memory.tensors_in(leaving), record.site)
         if not VIEW.fullmatch(record.name):
-            with suppress(RuntimeError), memory.unseen():
-                self._look(record, memory.tensors_in(leaving), memory.tensors_in(arriving), saved)
+            gradients = memory.tensors_in(leaving), memory.tensors_in(arriving)
+            with memory.unseen():
+                self.tape.book.check((Kind.NOT_FINITE,), self._look, record, *gradients, saved)
 
     def _look(
         self, record: Record, leaving: list[Tensor], arriving: list[Tensor], saved: list[Tensor]

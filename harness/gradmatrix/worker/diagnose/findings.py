@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any
 
+from gradmatrix.worker.script.unchecked import Part
+
 
 class Kind(str, Enum):
     CHANGED = "saved-tensor-changed"
@@ -21,6 +23,15 @@ class Kind(str, Enum):
     OVERWRITTEN = "value-overwritten"
     GRAD_NONE = "grad-is-none"
     WRONG = "wrong-gradient"
+
+
+class State(str, Enum):
+    """How the check for one kind ended."""
+
+    RAN = "ran"
+    SKIPPED = "skipped"
+    """The run gave it nothing to look at, or too few steps."""
+    FAILED = "failed"
 
 
 class Cause(str, Enum):
@@ -49,9 +60,11 @@ class Cause(str, Enum):
     REPLAYED = "replayed"
     AUTOCAST = "autocast"
     KEPT = "kept"
+    CREATE_GRAPH = "create-graph"
     BOTH_LOSSES = "both-losses"
     LEFT_OVER = "left-over"
     NO_GRAD = "no-grad"
+    LEFT_OFF = "left-off"
     INFERENCE = "inference"
     DETACHED = "detached"
     ESCAPED = "escaped"
@@ -87,6 +100,8 @@ class Cause(str, Enum):
     NOT_HELD = "not-held"
     UNUSED = "unused"
     ZERO_GRADIENT = "zero-gradient"
+    SATURATED = "saturated"
+    NO_EFFECT = "no-effect"
     NOT_MOVING = "not-moving"
     NO_STEP = "no-step"
     WIPED = "wiped"
@@ -161,16 +176,21 @@ class Finding:
 class Diagnosis:
     findings: tuple[Finding, ...] = ()
     unwatched: tuple[str, ...] = ()
-    """What could not be seen, on this release or in this script."""
+    """The limits that this run met. They leave no part of the work without a check."""
     backwards: int = 0
     """The backward calls that were checked."""
-    unchecked: tuple[str, ...] = ()
-    """What should have been seen and was not, because this torch differs from those we know."""
+    unchecked: tuple[Part, ...] = ()
     notes: tuple[Finding, ...] = ()
     """What may be deliberate."""
-    checked: tuple[Kind, ...] = ()
-    verified: int | None = None
-    """How many derivatives finite differences decided, if every call was to be checked."""
+    checks: tuple[tuple[Kind, State], ...] = ()
+    verified: int = 0
+    """How many derivatives finite differences decided."""
+    every_call: bool = False
+    """Whether they were to check every call, and not only the user's custom Functions."""
+
+    @property
+    def checked(self) -> list[Kind]:
+        return [kind for kind, state in self.checks if state is State.RAN]
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -6,7 +6,7 @@ import collections
 import sys
 import weakref
 from dataclasses import dataclass, field
-from typing import Any, Hashable, Iterable
+from typing import Any, Hashable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -103,9 +103,9 @@ class Ledger:
         self.optimizer_site: Site | None = None
         """Where the one that stepped last was made."""
         self.taken: collections.Counter[Hashable] = collections.Counter()
-        self.by_gradient: dict[int, Account] = {}
-        self.by_value: dict[int, Account] = {}
-        """Both by storage."""
+        self.by_gradient: dict[int, list[Account]] = {}
+        self.by_value: dict[int, list[Account]] = {}
+        """Both by storage, which may hold several: a bucket of gradients, or an RNN's weights."""
         self.latest: Backward | None = None
         self.claims: dict[Hashable, Claim] = {}
         self.counts: collections.Counter[Hashable] = collections.Counter()
@@ -180,11 +180,13 @@ class Ledger:
                 account.unscaled = False
 
     def added(self) -> None:
-        pairs = [(a, memory.follow(a.tensor)) for a in self.accounts.values()]
-        self.by_value = {memory.key(t): a for a, t in pairs if t is not None}
-        self.by_gradient = {
-            memory.key(t.grad): a for a, t in pairs if t is not None and t.grad is not None
-        }
+        self.by_value, self.by_gradient = {}, {}
+        for account in self.accounts.values():
+            leaf = memory.follow(account.tensor)
+            if leaf is not None:
+                self.by_value.setdefault(memory.key(leaf), []).append(account)
+            if leaf is not None and leaf.grad is not None:
+                self.by_gradient.setdefault(memory.key(leaf.grad), []).append(account)
         for each in (self.by_value, self.by_gradient):
             each.pop(0, None)
 
@@ -206,7 +208,11 @@ class Ledger:
         elif account:
             self._use(account)
             account.stepped_by.clear()
-            self.by_gradient[memory.key(tensor.grad)] = account
+            others = self.by_gradient.get(memory.key(tensor.grad), ())
+            self.by_gradient[memory.key(tensor.grad)] = [
+                *(a for a in others if a is not account),
+                account,
+            ]
 
     def _wiped(self, account: Account) -> None:
         leaf = memory.follow(account.tensor)
@@ -219,32 +225,31 @@ class Ledger:
     def after(self, operation: Operation, inputs: list[Tensor], targets: list[Tensor]) -> None:
         if not self.by_value:
             return
-        written = set(map(memory.key, targets))
+        written = [a for target in targets for a in self._holding(target, as_gradient=True)]
+        changed = set(map(id, written))
         for tensor in inputs if operation.stem not in _LOOKS else ():
-            key = 0 if tensor.requires_grad else memory.key(tensor)
-            if (
-                key in self.by_gradient
-                and key not in written
-                and self._owns(self.by_gradient[key], key)
-            ):
-                self._use(self.by_gradient[key])
-        if operation.name == operations.SET_DATA and (account := self.accounts.get(inputs[0])):
-            self._value_written(account)
-        for key in written:
-            if key in self.by_gradient:
-                self._gradient_written(operation, key)
-            elif key in self.by_value:
-                self._value_written(self.by_value[key])
+            for account in () if tensor.requires_grad else self._holding(tensor, as_gradient=True):
+                if id(account) not in changed:
+                    self._use(account)
+        if operation.name == operations.SET_DATA and (own := self.accounts.get(inputs[0])):
+            self._value_written(own)
+        for account in written:
+            self._gradient_written(operation, account)
+        for target in targets:
+            for account in self._holding(target, as_gradient=False):
+                self._value_written(account)
 
-    def _owns(self, account: Account, key: int) -> bool:
-        """The address of a freed gradient soon belongs to something else."""
-        leaf = memory.follow(account.tensor)
-        return leaf is not None and leaf.grad is not None and memory.key(leaf.grad) == key
+    def _holding(self, tensor: Tensor, as_gradient: bool) -> Iterator[Account]:
+        """Those whose gradient, or whose value, lies in its memory. An address is soon reused."""
+        for account in (self.by_gradient if as_gradient else self.by_value).get(
+            memory.key(tensor), ()
+        ):
+            leaf = memory.follow(account.tensor)
+            held = leaf.grad if as_gradient and leaf is not None else leaf
+            if held is not None and memory.overlap(held, tensor):
+                yield account
 
-    def _gradient_written(self, operation: Operation, key: int) -> None:
-        account = self.by_gradient[key]
-        if not self._owns(account, key):
-            return
+    def _gradient_written(self, operation: Operation, account: Account) -> None:
         if operation.stem in ("zero", "foreach_zero"):
             self._wiped(account)
         elif operation.name in _UNSCALE:
@@ -330,14 +335,21 @@ class Ledger:
 
     def _settle(self, step: Site) -> None:
         """Only now is it known that no optimizer had a use for a gradient that was cleared."""
+        # A loss may reach two networks, and the one that it is meant for may step later.
+        awaited = {
+            call
+            for account in (self.accounts.values() if self.wipes else ())
+            if (leaf := memory.follow(account.tensor)) is not None and self.is_held(leaf)
+            for call in account.fresh
+        }
         for call, wipe in self.wipes:
-            if not call.used:
+            if not call.used and call not in awaited:
                 at = self.early_step or wipe
                 detail = "The gradient of a backward call was cleared before any step had used it."
                 self._claim(
                     Cause.WIPED, detail, at, {"backward": call.site, "mutated": wipe, "step": step}
                 )
-        self.wipes = []
+        self.wipes = [(call, wipe) for call, wipe in self.wipes if call in awaited]
 
     def found(self) -> dict[Hashable, Claim]:
         """What happens only now and then, as when a bad batch is skipped, may be meant."""

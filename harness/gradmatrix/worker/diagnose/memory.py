@@ -63,6 +63,20 @@ def key(tensor: Tensor) -> int:
     return 0 if storage is None else storage._cdata
 
 
+def _span(tensor: Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    first, width = tensor.storage_offset(), tensor.element_size()
+    return first * width, (first + last + 1) * width
+
+
+def overlap(one: Tensor, other: Tensor) -> bool:
+    """Whether they lie in the same stretch of one storage."""
+    if not key(one) or key(one) != key(other):
+        return False
+    (start, end), (other_start, other_end) = _span(one), _span(other)
+    return start < other_end and other_start < end
+
+
 def is_borrowed(tensor: Tensor) -> bool:
     """Whether numpy, or anything else outside torch, may hold its memory. Needs torch 2.2."""
     resizable = getattr(_storage(tensor), "resizable", None)

@@ -25,6 +25,7 @@ _MOST_KEPT = 2000
 _FEWEST_PASSES = 8
 """Without a step. Fewer may be a test of the backward pass alone."""
 _FLAT = re.compile(r"(Round|Sign|Sgn|Floor|Ceil|Trunc|Softmax|LogSoftmax)Backward\d*")
+_SATURATING = re.compile(r"(Relu|Threshold|Hard\w+|\w+shrink|Clamp\w*|Sigmoid|Tanh)Backward\d*")
 
 
 class Modules:
@@ -52,6 +53,13 @@ class Modules:
         return module
 
 
+def _why_zero(record: Record) -> Cause:
+    """A softmax over several elements passes on nothing only if the loss cannot tell them apart."""
+    if _FLAT.fullmatch(record.name) and ("oftmax" not in record.name or 1 in (record.shape or ())):
+        return Cause.ZERO_GRADIENT
+    return Cause.SATURATED if _SATURATING.fullmatch(record.name) else Cause.NO_EFFECT
+
+
 def _in_init(site: Site, other: Site) -> bool:
     """Whether one call of `__init__` made both."""
     shared = min(source.parting(site.lines, other.lines), len(site.lines) - 1)
@@ -71,7 +79,7 @@ class Parameters:
         self.bits, self.births, self.ledger = bits, births, ledger
         self.cuts: dict[Hashable, Cut] = {}
         """Those of the values that came into a loss as constants."""
-        self.wipers: dict[Hashable, tuple[Site, str, int]] = {}
+        self.wipers: dict[Hashable, tuple[Site, str, int, Cause]] = {}
         self._kept: dict[int, Any] = {}
         self.loaded: set[int] = set()
         self.asked: set[int] = set()
@@ -95,7 +103,8 @@ class Parameters:
 
     def passed(self, wipers: Sequence[Record]) -> None:
         for record in wipers:
-            self.wipers[record.site.lines, record.name] = (record.site, record.name, record.sources)
+            found = (record.site, record.name, record.sources, _why_zero(record))
+            self.wipers[record.site.lines, record.name] = found
 
     def _has_moved(self, tensor: Tensor, account: Account) -> bool:
         return (
@@ -176,15 +185,16 @@ class Parameters:
 
     def _zeroed(self, tensor: Tensor, optimizer: Any, all_of_them: bool) -> Claim:
         bit, made = self.bits.of(tensor), self.births.site(optimizer)
-        wipers = [(site, name) for site, name, sources in self.wipers.values() if sources & bit]
-        site, name = max(
-            wipers, key=lambda each: bool(_FLAT.fullmatch(each[1])), default=(None, "")
+        site, name, _, cause = max(
+            (each for each in self.wipers.values() if each[2] & bit),
+            key=lambda each: bool(_FLAT.fullmatch(each[1])),
+            default=(None, "", 0, Cause.NO_EFFECT),
         )
         where = f" It becomes zero in the derivative of {site.operation}." if site else ""
         meant = not (all_of_them or _FLAT.fullmatch(name))
         return Claim(
             Kind.NOT_TRAINED,
-            Cause.ZERO_GRADIENT,
+            cause,
             f"Their gradient was zero at every step.{where}",
             site or made,
             {"origin": site},

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Hashable
+from typing import Hashable, Iterable
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from gradmatrix.worker.diagnose import memory, sites
 from gradmatrix.worker.diagnose.book import Book, Names
@@ -76,9 +78,15 @@ class Piles:
         self.current: list[weakref.ref[Record]] = []
         self.rounds: deque[tuple[list[weakref.ref[Record]], int]] = deque()
         self.piles: dict[sites.Lines, _Pile] = {}
+        self.graphed: dict[int, tuple[weakref.ref[Tensor], sites.Site]] = {}
+        """The leaves whose `.grad` was filled with `create_graph=True`, and at which line."""
 
     def add(self, record: Record) -> None:
         remember(self.current, record)
+
+    def add_graphed(self, leaves: Iterable[Tensor], site: sites.Site) -> None:
+        for leaf in leaves:
+            self.graphed[id(leaf)] = (weakref.ref(leaf), site)
 
     def tick(self, who: Hashable) -> None:
         if who in self.seen or not self.seen:
@@ -125,9 +133,24 @@ class Piles:
                 pile.witnesses.append((weakref.ref(root), end))
                 self._report(pile, holder)
 
+    def _finding(self, holder: Record, names: Names) -> Finding:
+        """A cycle through `.grad` may hold the graph, and not any variable of the script's."""
+        below = {key for record in holder.ancestry() for key in record.leaves}
+        tied = [
+            (memory.key(leaf), site)
+            for leaf, site in ((memory.follow(each), site) for each, site in self.graphed.values())
+            if leaf is not None and leaf.grad is not None and memory.node(leaf.grad) is not None
+            if not isinstance(leaf, Parameter)
+        ]
+        for key, site in tied:
+            if key in below and sum(each.lines == site.lines for _, each in tied) >= _FEWEST:
+                place = sites.spell(site, names)
+                return Finding(Kind.PILE, Cause.CREATE_GRAPH, backward=place, at=place)
+        return finding(holder, names)
+
     def _report(self, pile: _Pile, holder: Record) -> None:
         if len(pile.witnesses) == _FEWEST and _in_a_window(holder):
             pile.settled = True
         elif len(pile.witnesses) >= _FEWEST:
-            self.book.add(holder.site.lines, lambda names: finding(holder, names))
+            self.book.add(holder.site.lines, functools.partial(self._finding, holder))
             self.book.amend(holder.site.lines, count=len(pile.witnesses) + _GRACE)

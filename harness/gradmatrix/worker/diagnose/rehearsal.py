@@ -96,15 +96,15 @@ def _missed(kind: Kind, plant: Callable[[Session, Tensor], None]) -> str | None:
         return f"{error!r:.200}"
     if any(finding.kind is kind for finding in session.findings()):
         return None
-    return session.book.lacking or "a planted fault of this kind was not found"
+    return session.book.failed.get(kind, "a planted fault of this kind was not found")
 
 
 @functools.lru_cache(maxsize=None)
-def blind_spots() -> tuple[str, ...]:
+def blind_spots() -> tuple[tuple[Kind, str], ...]:
     """What cannot be seen on this torch. The releases before 2.0 no longer change."""
     if operations.release() < (2, 0):
         return ()
     with warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
         warnings.simplefilter("ignore")
         reasons = {name: _missed(*fault) for name, fault in _FAULTS.items()}
-    return tuple(f"{name}: {reason}." for name, reason in reasons.items() if reason)
+    return tuple((_FAULTS[name][0], f"{name}: {why}.") for name, why in reasons.items() if why)

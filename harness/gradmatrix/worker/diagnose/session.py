@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import weakref
 from contextlib import contextmanager, nullcontext
@@ -10,11 +11,12 @@ from typing import Any, Iterator
 import torch
 
 from gradmatrix.worker.diagnose import memory, operations, sites, stale, summary, writes
-from gradmatrix.worker.diagnose.book import Book
+from gradmatrix.worker.diagnose.book import NEWER_TORCH, Book
 from gradmatrix.worker.diagnose.evaluations import Evaluations
-from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind
+from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind, State
 from gradmatrix.worker.diagnose.health import Health
 from gradmatrix.worker.diagnose.mixing import Mixing
+from gradmatrix.worker.diagnose.parameters import FEWEST_STEPS
 from gradmatrix.worker.diagnose.piles import Piles
 from gradmatrix.worker.diagnose.reach import Reach, reach
 from gradmatrix.worker.diagnose.records import Pass, Record, Saved
@@ -22,16 +24,21 @@ from gradmatrix.worker.diagnose.tape import Tape
 from gradmatrix.worker.diagnose.taps import Taps
 from gradmatrix.worker.diagnose.verify import Verifier
 from gradmatrix.worker.script import steps
+from gradmatrix.worker.script.unchecked import Part
 
 _OLD_RELEASE = (
     "What uncommon operations save: torch before 1.10 does not say. A change there is found only "
     "if torch raises."
 )
-_THREAD = "Backward calls on other threads."
+_THREAD = "Backward calls on other threads, such as this one."
 _REENTRANT = (
     "What a reentrant checkpoint saves while it recomputes. What it reads from outside is watched."
 )
-_SCRIPTED = "The inside of TorchScript. A change to what it saved is found only if torch raises."
+_SAVED, _MIXED, _PILE = (Kind.CHANGED, Kind.CARRIED, Kind.HOOK), (Kind.MIXED,), (Kind.PILE,)
+_STEPS_NEEDED = {
+    Kind.PILE: (5, "Graphs piling up, which takes {} steps to see."),
+    Kind.NOT_TRAINED: (FEWEST_STEPS, "Whether parameters are trained, which takes {} steps."),
+}
 _HOOK_ORDER = "Module backward hook for grad_input is called before"
 
 
@@ -39,16 +46,19 @@ class Session(steps.Listener):
     current: Session | None = None
 
     def __init__(
-        self, blind: tuple[str, ...] = (), nameless: bool = False, verify: bool = False
+        self, blind: tuple[tuple[Kind, str], ...] = (), nameless: bool = False, verify: bool = False
     ) -> None:
         """`blind` is what the rehearsal missed. A `nameless` session is the rehearsal's own."""
-        self.blind = blind
         self.book = Book(nameless)
+        self.check = self.book.check
+        for kind, what in blind:
+            self.book.failed[kind] = what
+            self.book.miss(Part(f"{what} {NEWER_TORCH}"))
         self.tape = Tape(self.book)
         self.mixing = Mixing(self.book)
         self.by_step, self.by_backward = Piles(self.tape), Piles(self.tape)
         self.evaluations = Evaluations(self.book)
-        self.health, self.verifier = Health(self.tape), Verifier(self.book, verify)
+        self.health, self.verifier = Health(self.tape), Verifier(verify)
         self.tape.observer = self.health
         if not nameless:
             self.tape.caller = self.verifier.call
@@ -75,7 +85,7 @@ class Session(steps.Listener):
 
     def _on_record(self, record: Record) -> None:
         self.by_step.add(record)
-        self.evaluations.add(record)
+        self.check(_PILE, self.evaluations.add, record)
         if not self.has_stepped:
             self.by_backward.add(record)
 
@@ -83,10 +93,10 @@ class Session(steps.Listener):
     def backward(self, call: steps.Backward) -> Iterator[None]:
         tape = self.tape
         if call.nested or tape.is_idle():
-            if call.nested and call.function == "backward" and self.loss is not None:
+            if call.nested and call.function == "backward" and tape.busy:
                 tape.aside(self._nested, call)
             elif not call.nested and not tape.is_mine():
-                self.book.note(_THREAD)
+                self.book.miss(Part.here(_THREAD))
             yield
             return
         site, graph = tape.aside(self._reach, call) or (sites.capture(call.function), Reach())
@@ -121,18 +131,22 @@ class Session(steps.Listener):
 
     def _before_backward(
         self, call: steps.Backward, graph: Reach, site: sites.Site
-    ) -> stale.Survey:
+    ) -> stale.Survey | None:
         this = Pass(next(self.tape.clock), site, frees=not call.retain_graph)
-        found = stale.survey(this, graph.records)
-        if call.function == "backward":
-            self.loss = self.mixing.begin(found)
-            self.mixing.adding(self.loss, graph.leaves)
         self.backwards += 1
+        found = self.check(_SAVED + _MIXED, stale.survey, this, graph.records)
+        if call.function == "backward" and found is not None:
+            self.loss = self.check(_MIXED, self.mixing.begin, found)
+            self.check(_MIXED, self.mixing.adding, self.loss, graph.leaves)
+        if call.function == "backward" and call.create_graph:
+            for piles in (self.by_step, self.by_backward):
+                piles.add_graphed(graph.leaves.values(), site)
         return found
 
     def _nested(self, call: steps.Backward) -> None:
         leaves, ledger = reach(call.outputs, call.inputs).leaves, self.health.ledger
-        self.mixing.adding(self.loss, leaves)
+        if self.loss is not None:
+            self.check(_MIXED, self.mixing.adding, self.loss, leaves)
         if ledger.latest:
             ledger.adding(ledger.latest, leaves.values())
 
@@ -141,7 +155,7 @@ class Session(steps.Listener):
     ) -> None:
         if found is None:
             return
-        stale.judge(self.tape, found, error)
+        self.check(_SAVED, stale.judge, self.tape, found, error)
         if error is not None:
             if _HOOK_ORDER in str(error):
                 self.tape.hooks.convict(error)
@@ -151,9 +165,9 @@ class Session(steps.Listener):
         if call.create_graph:
             self.tape.adopt(memory.tensors_in(call.returned), found.call.site)
         elif not self.has_stepped:
-            self.by_backward.tick(found.call.site.lines)
+            self.check(_PILE, self.by_backward.tick, found.call.site.lines)
         if self.loss is not None:
-            self.mixing.added(self.loss)
+            self.check(_MIXED, self.mixing.added, self.loss)
         if found.call.frees or not found.earlier:
             self.tape.index.sweep()
             self.tape.hooks.sweep()
@@ -179,7 +193,7 @@ class Session(steps.Listener):
         tape.aside(self._after_step, parameters, waiting or [], site)
 
     def _before_step(self, parameters: list[torch.Tensor], site: sites.Site) -> list[Saved]:
-        self.mixing.step(parameters, site)
+        self.check(_MIXED, self.mixing.step, parameters, site)
         return writes.before(self.tape.index, map(memory.key, parameters))
 
     def _after_step(
@@ -191,42 +205,60 @@ class Session(steps.Listener):
             if parameter.grad is not None:
                 self.tape.updates[memory.key(parameter)] = update
         self.has_stepped = True
-        self.evaluations.settle()
-        self.by_step.tick(id(parameters[0]) if parameters else None)
+        self.check(_PILE, self.evaluations.settle)
+        self.check(_PILE, self.by_step.tick, id(parameters[0]) if parameters else None)
 
-    def diagnosis(self, cut_short: bool = False, error: BaseException | None = None) -> Diagnosis:
-        """A run that was cut short may have been just about to step, or to call backward.
+    def diagnoses(
+        self, steps_taken: int, cut_short: bool, error: BaseException | None = None
+    ) -> Iterator[Diagnosis]:
+        """Ever fuller ones, since finite differences may crash or hang. The last one is whole.
 
-        `error` is what ended it.
+        A run that was cut short may have been just about to step, or to call backward. `error` is
+        what ended it.
         """
+        aside, verifier = functools.partial(self.tape.aside, self.check), self.verifier
         if not cut_short:
-            self.tape.aside(self.mixing.close_phase)
-            self.tape.aside(self.evaluations.settle)
-        if hasattr(torch.jit, "ScriptModule") and steps.instances(torch.jit.ScriptModule):
-            self.book.note(_SCRIPTED)
-        found = self.findings()
-        found, notes = self.tape.aside(self._with_health, found, error) or (found, ())
-        unchecked = self.blind
-        if self.book.lacking and not any(self.book.lacking in spot for spot in unchecked):
-            unchecked += (f"The operations on which the watcher met {self.book.lacking}.",)
-        unwatched, verified = tuple(self.book.unwatched), self.verifier.decided
-        return Diagnosis(
-            found,
-            unwatched,
-            self.backwards,
-            unchecked,
-            notes,
-            tuple(Kind),
-            verified if self.verifier.everything else None,
-        )
+            aside(_MIXED, self.mixing.close_phase)
+            aside(_PILE, self.evaluations.settle)
+        claims = self.tape.aside(self.health.claims, error is None) or []
+        cause = None if error is None else aside((Kind.ERROR,), self.health.errors.final, error)
+        summed = summary.Summary(self.book, self.findings(), cause, error)
+        short = {kind: limit for kind, limit in _STEPS_NEEDED.items() if steps_taken < limit[0]}
+        limits = [text.format(n) for n, text in short.values() if self.backwards and error is None]
 
-    def _with_health(self, found: tuple[Finding, ...], error: BaseException | None) -> Any:
-        claims = self.health.claims(complete=error is None)
+        def so_far() -> Diagnosis:
+            found, notes = self.tape.aside(summed.of, [*claims, *verifier.claims.values()]) or (
+                summed.found,
+                (),
+            )
+            unverified = aside((Kind.WRONG,), lambda: list(verifier.unchecked())) or []
+            skipped = (
+                {*short, *[Kind.WRONG] * (not verifier.decided)} if self.backwards else {*Kind}
+            )
+            failed = {*self.book.failed, *[Kind.WRONG] * bool(unverified)}
+            states = {
+                **dict.fromkeys(skipped, State.SKIPPED),
+                **dict.fromkeys(failed, State.FAILED),
+            }
+            return Diagnosis(
+                found,
+                (*self.book.unwatched, *limits),
+                self.backwards,
+                (*self.book.unchecked, *unverified),
+                notes,
+                tuple((kind, states.get(kind, State.RAN)) for kind in Kind),
+                verifier.decided,
+                verifier.everything,
+            )
+
+        probes = aside((Kind.WRONG,), verifier.waiting) or []
         # At a timeout the script is still running, and must not share torch with a replay.
-        if self.tape.is_mine() or not self.tape.thread:
-            claims += self.verifier.found()
-        cause = None if error is None else self.health.errors.final(error)
-        return summary.of(found, claims, cause, error)
+        if len(probes) > verifier.done and (self.tape.is_mine() or not self.tape.thread):
+            judging, more = verifier.judge(probes), True
+            while more:
+                yield so_far()
+                more = aside((Kind.WRONG,), next, judging, False)
+        yield so_far()
 
     def findings(self) -> tuple[Finding, ...]:
         piles = self.by_step if self.has_stepped else self.by_backward

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import linecache
 import re
 from typing import Any, Iterator
@@ -144,6 +145,11 @@ def same_statement(file: str, one: int, other: int) -> bool:
     return _enclosing(file, one)[-1] is _enclosing(file, other)[-1]
 
 
+def is_bare_switch(line: str) -> bool:
+    """Whether it turns gradients off with no `with` to turn them on again."""
+    return bool(re.match(r"\s*[\w.]*set_grad_enabled\((?!True)", line))
+
+
 def switch(site: Site) -> Site:
     """The `with`, decorator or call that had turned gradients off there, if the source shows it."""
     for n, (file, line) in enumerate(site.lines):
@@ -154,17 +160,18 @@ def switch(site: Site) -> Site:
                     return Site(((file, each.lineno), *site.lines[n + 1 :]), "")
     for file in dict.fromkeys(file for file, _ in site.lines):
         for number, each in enumerate(linecache.getlines(file), 1):
-            if re.match(r"\s*[\w.]*set_grad_enabled\((?!True)", each):
+            if is_bare_switch(each):
                 return Site(((file, number),), "")
     return site
 
 
+def unwrapped(function: Any) -> Any:
+    return function and inspect.unwrap(function)
+
+
 def of_backward(function: Any) -> Site | None:
     """The last `return` of a custom Function's `backward`."""
-    backward = getattr(function, "backward", None)
-    while hasattr(backward, "__wrapped__"):
-        backward = getattr(backward, "__wrapped__")  # noqa: B009
-    code = getattr(backward, "__code__", None)
+    code = getattr(unwrapped(getattr(function, "backward", None)), "__code__", None)
     if code is None:
         return None
     tree = _tree(code.co_filename)

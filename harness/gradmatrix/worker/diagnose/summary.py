@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import traceback
 from typing import Sequence
 
-from gradmatrix.worker.diagnose.book import Claim, Names, message_of
+from gradmatrix.worker.diagnose.book import Book, Claim, Names, message_of
 from gradmatrix.worker.diagnose.findings import Finding, Kind
 from gradmatrix.worker.script import names, places
 
@@ -25,30 +26,35 @@ def _names(error: BaseException | None) -> Names:
     return names.names([*scopes, vars(sys.modules["__main__"])])
 
 
-def of(
-    found: tuple[Finding, ...],
-    claims: Sequence[Claim],
-    cause: tuple[Claim, str] | None,
-    error: BaseException | None,
-) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
-    """The findings and the notes. `cause` is that of the `error` which ended the run."""
-    if cause and any(each.error == message_of(cause[1]) for each in found):
-        cause = None
-    if not (claims or cause):
-        return found, ()
-    known = _names(error)
-    notes: list[Finding] = []
-    findings = [*([cause[0].spelled(known, cause[1])] if cause else []), *found]
-    for claim in claims:
-        finding = claim.spelled(known)
-        lines = {(p.file, p.line) for each in findings for p in (each.at, each.mutated) if p}
-        if (
-            claim.kind not in _OF_THE_LOOP
-            and finding.at
-            and (finding.at.file, finding.at.line) in lines
-        ):
-            continue
-        # A fault in the graph often disturbs the order of the loop, so it is to be mended first.
-        later = bool(found or cause) and claim.kind in _OF_THE_LOOP
-        (notes if claim.meant or later else findings).append(finding)
-    return tuple(findings), tuple(notes)
+class Summary:
+    def __init__(
+        self,
+        book: Book,
+        found: tuple[Finding, ...],
+        cause: tuple[Claim, str] | None,
+        error: BaseException | None,
+    ) -> None:
+        """`cause` is that of the `error` which ended the run."""
+        known = cause and any(each.error == message_of(cause[1]) for each in found)
+        self.book, self.found, self.cause = book, found, None if known else cause
+        self.names = functools.lru_cache(maxsize=None)(functools.partial(_names, error))
+
+    def _spelled(self, claim: Claim, error: str | None = None) -> list[Finding]:
+        finding = self.book.check((claim.kind,), lambda: claim.spelled(self.names(), error))
+        return [finding] if finding else []
+
+    def of(self, claims: Sequence[Claim]) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
+        """The findings and the notes."""
+        notes: list[Finding] = []
+        findings = [*(self._spelled(*self.cause) if self.cause else ()), *self.found]
+        for claim in claims:
+            lines = {(p.file, p.line) for each in findings for p in (each.at, each.mutated) if p}
+            of_the_loop = claim.kind in _OF_THE_LOOP
+            # A fault in the graph often disturbs the order of the loop, so it is mended first.
+            later = of_the_loop and bool(self.found or self.cause)
+            (notes if claim.meant or later else findings).extend(
+                finding
+                for finding in self._spelled(claim)
+                if of_the_loop or not finding.at or (finding.at.file, finding.at.line) not in lines
+            )
+        return tuple(findings), tuple(notes)

@@ -11,16 +11,19 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import hooks, memory, operations, records, sites, writes
+from gradmatrix.worker.diagnose import hooks, memory, operations, records, sites, source, writes
 from gradmatrix.worker.diagnose.aliases import Aliases
 from gradmatrix.worker.diagnose.births import Births
 from gradmatrix.worker.diagnose.book import Book
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Keeper, Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.script.out_of_sight import Lookout
+from gradmatrix.worker.script.unchecked import Part
 
 ON_CTX = "_gradmatrix_kept"
 UNSEEN_WRITE = "unseen"
+COMPILED = "The inside of torch.compile, which is called here."
 
 _SHOWS_SAVED = operations.release() >= (1, 10)
 _SHARING = ("numpy", "__array__", "from_numpy", "frombuffer")
@@ -72,7 +75,7 @@ class Observer:
 class Tape:
     def __init__(self, book: Book) -> None:
         self.book, self.bits, self.births = book, records.Bits(), Births()
-        self.observer = Observer()
+        self.observer, self.lookout = Observer(), Lookout(book.miss)
         self.caller: Callable[[Operation, Any, Any], Any] = _plainly
         self.thread = threading.get_ident()
         self.busy = False
@@ -311,9 +314,7 @@ class Tape:
 
     def _read_ctx(self, ctx: Any, record: Record) -> None:
         kept = vars(ctx).pop(ON_CTX, {})
-        backward = getattr(getattr(ctx, "_forward_cls", None), "backward", None)
-        while hasattr(backward, "__wrapped__"):
-            backward = getattr(backward, "__wrapped__")  # noqa: B009
+        backward = source.unwrapped(getattr(getattr(ctx, "_forward_cls", None), "backward", None))
         used = getattr(getattr(backward, "__code__", None), "co_names", ())
         found = []
         for name, (site, aliases) in kept.items():
@@ -326,7 +327,10 @@ class Tape:
             elif name in used:
                 for tensor in memory.tensors_in([getattr(ctx, name, None)]):
                     found.append(self.save(tensor, tensor, site, Keeper.CTX, True, f"ctx.{name}"))
-        if not kept and not self.has_packed and record.name.startswith("CompiledFunction"):
+        compiled = record.name.startswith("CompiledFunction")
+        if compiled:
+            self.book.miss(Part(COMPILED, *next(iter(record.site.lines), ())))
+        if compiled and not kept and not self.has_packed:
             record.has_buffers = True
             for tensor in memory.tensors_in(ctx.saved_tensors):
                 found.append(

@@ -13,9 +13,11 @@ import torch
 
 from gradmatrix.worker.diagnose import hooks, memory, operations, sites
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.tape import ON_CTX, Segment, Tape
+from gradmatrix.worker.diagnose.tape import COMPILED, ON_CTX, Segment, Tape
 from gradmatrix.worker.script import steps, wrappers
+from gradmatrix.worker.script.out_of_sight import is_compiling
 from gradmatrix.worker.script.torchscript import script_as
+from gradmatrix.worker.script.unchecked import Part
 
 Patches = List[Tuple[Any, str, Any]]
 
@@ -25,10 +27,8 @@ _SETTERS = {
     "requires_grad": operations.SET_REQUIRES_GRAD,
 }
 _GLANCES = (*operations.ESCAPES, *operations.HOOKS)
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
-_COMPILED = (
-    "The inside of torch.compile. Its lines are those of the call, and a change to what it saved "
-    "is found only if torch raises."
+_COMPILED_WITHOUT_GRADIENTS = (
+    "The inside of torch.compile, where it ran with gradients off. Its lines are those of the call."
 )
 
 
@@ -45,7 +45,7 @@ def _mode(tape: Tape) -> Any:
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if _is_compiling() or tape.busy or (tape.stepping and not torch.is_grad_enabled()):
+            if is_compiling() or tape.busy or (tape.stepping and not torch.is_grad_enabled()):
                 return func(*args, **(kwargs or {}))
             name = getattr(func, "__name__", "")
             if name == "__get__":
@@ -66,6 +66,7 @@ def _mode(tape: Tape) -> Any:
 def _tap(tape: Tape) -> wrappers.Tap:
     def tap(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         home, _, last = name.rpartition(".")
+        tape.lookout.saw(name, args, kwargs)
         own = last if home == "torch.Tensor" else function.__name__
         return tape.run(Operation(own, args, kwargs), function)
 
@@ -144,8 +145,11 @@ def _functions(tape: Tape) -> Patches:
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         function = original.__get__(None, cls)
-        if _is_compiling() or tape.is_idle():
+        if is_compiling() or not tape.thread:
             return function(*args, **kwargs)
+        if tape.is_idle():
+            # In backward, a reentrant checkpoint applies the Functions whose gradients count.
+            return tape.caller(Operation(cls.__name__, args, kwargs), function, cls)
         caller = sys._getframe(2).f_code.co_name if cls.__name__ == hooks.FUNCTION else None
         operation = Operation(cls.__name__, args, kwargs)
         if cls.__name__ == "CheckpointFunction":
@@ -170,7 +174,7 @@ def _functions(tape: Tape) -> Patches:
 
     def __setattr__(ctx: Any, name: str, value: Any) -> None:
         set_attribute(ctx, name, value)
-        if not _is_compiling() and not tape.is_idle():
+        if not is_compiling() and not tape.is_idle():
             tape.aside(note, ctx, name, value)
 
     return [(base, "apply", classmethod(apply)), (context, "__setattr__", __setattr__)]
@@ -190,7 +194,7 @@ def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
         tape.packed = []
 
     def __enter__(self: Any) -> Any:
-        if _is_compiling() or tape.is_idle():
+        if is_compiling() or tape.is_idle():
             return enter(self)
         pack = self.pack_hook
 
@@ -217,7 +221,7 @@ def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
         return result
 
     def __exit__(self: Any, *failure: Any) -> Any:
-        if not _is_compiling() and entered and entered[-1][0] is self:
+        if not is_compiling() and entered and entered[-1][0] is self:
             entered.pop()[1].close()
         return leave(self, *failure)
 
@@ -275,6 +279,7 @@ class Taps:
         with ExitStack() as stack:
             stack.callback(self.undo.close)
             self._patch()
+            self.tape.lookout.install(stack)
             if self.mode is not None:
                 torch.overrides._push_mode(self.mode)
                 stack.callback(_remove_mode, self.mode)
@@ -320,9 +325,12 @@ class Taps:
 
             @functools.wraps(compiled)
             def call(*args: Any, **kwargs: Any) -> Any:
-                if _is_compiling() or not self.active or not self.tape.is_mine():
+                if is_compiling() or not self.active or not self.tape.is_mine():
                     return compiled(*args, **kwargs)
-                self.tape.book.note(_COMPILED)
+                if torch.is_grad_enabled():
+                    self.tape.book.miss(Part.here(COMPILED))
+                else:
+                    self.tape.book.note(_COMPILED_WITHOUT_GRADIENTS)
                 return self.tape.run(Operation("torch.compile", args, kwargs), unwatched)
 
             return call

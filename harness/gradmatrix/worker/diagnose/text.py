@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator
 
 from gradmatrix.worker.diagnose.advice import advice_for
 from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind, Line, Place, Subject
+from gradmatrix.worker.script.unchecked import grouped
 
 Clean = Callable[[str], str]
 """Makes the user's text safe for a terminal."""
@@ -30,6 +31,19 @@ _TITLES = {
     Kind.GRAD_NONE: "A gradient that the script reads is None",
     Kind.WRONG: "A gradient disagrees with finite differences",
 }
+_CHECKED = {
+    Kind.CHANGED: "changes to saved tensors",
+    Kind.OVERWRITTEN: "changes to values that a branch still reads",
+    Kind.HOOK: "hooks that meet in-place operations",
+    Kind.CUT: "cuts in the graph",
+    Kind.CARRIED: "graphs that are carried over",
+    Kind.PILE: "graphs that pile up",
+    Kind.NOT_FINITE: "NaN and infinities",
+    Kind.MISUSED: "that each gradient is used once",
+    Kind.MIXED: "that losses do not mix their gradients",
+    Kind.GRAD_NONE: "that each gradient which is read exists",
+    Kind.NOT_TRAINED: "that parameters get a gradient, are held by an optimizer and move",
+}
 _LABELS = {
     "origin": "made",
     "saved": "saved",
@@ -48,7 +62,7 @@ _OWN_LABELS = {
     Kind.WRONG: {"origin": "called"},
     Kind.HOOK: {"saved": "wrapped"},
     Kind.CARRIED: {"saved": "made"},
-    Kind.PILE: {"saved": "made"},
+    Kind.PILE: {"saved": "made", "backward": "kept by"},
     Kind.MIXED: {"mutated": "added to", "backward": "other loss"},
 }
 _SILENT = {
@@ -143,15 +157,12 @@ def _note(note: Finding) -> str:
 
 
 def _checked(diagnosis: Diagnosis) -> str:
-    calls = "your custom Functions against finite differences (--verify checks every call)"
-    if diagnosis.verified is not None:
-        calls = f"{counted(diagnosis.verified, 'derivative')} against finite differences"
-    return (
-        "Checked: changes to saved tensors and to values that a branch still reads; graphs that "
-        "are cut, carried over or piling up; NaN and infinities; that each term of the loss has a "
-        "gradient, and that each gradient is used once; that parameters get a gradient, are held "
-        f"by an optimizer and move; and {calls}."
-    )
+    ran = [_CHECKED[kind] for kind in _CHECKED if kind in diagnosis.checked]
+    if diagnosis.verified:
+        whose = "" if diagnosis.every_call else " of your custom Functions"
+        ran.append(f"{counted(diagnosis.verified, 'derivative')}{whose} against finite differences")
+    more = "" if diagnosis.every_call else " --verify checks every call against finite differences."
+    return f"Checked: {'; '.join(ran) or 'nothing'}.{more}"
 
 
 def render(diagnosis: Diagnosis, clean: Clean) -> list[str]:
@@ -165,7 +176,7 @@ def render(diagnosis: Diagnosis, clean: Clean) -> list[str]:
     limits = {
         "Notes, on what may be deliberate:": tuple(map(_note, diagnosis.notes)),
         "Not watched:": diagnosis.unwatched,
-        "Not checked, because this torch lacks a name that gradmatrix reads:": diagnosis.unchecked,
+        "Not checked:": tuple(grouped(diagnosis.unchecked)),
     }
     for heading, notes in limits.items():
         lines += [heading] if notes else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Iterator
 
 from gradmatrix.worker.diagnose.rehearsal import blind_spots
 from gradmatrix.worker.diagnose.session import Session
@@ -24,14 +24,14 @@ class _Tool(Session, execution.Tool):
 
     def resume(self, job: Job) -> None:
         self.tape.thread, self.backwards = threading.get_ident(), 0
+        self.tape.lookout.resume()
 
-    def report(self, error: BaseException | None) -> dict[str, Any]:
+    def reports(self, error: BaseException | None) -> Iterator[dict[str, Any]]:
         stopped = not self.tape.is_mine() or self.count.steps >= self.limit > 1
-        cut_short = stopped or error is not None
-        diagnosis = self.diagnosis(cut_short, error)
+        for diagnosis in self.diagnoses(self.count.steps, stopped or error is not None, error):
+            yield diagnosis.as_dict()
         # Or else the recording may be listed among the files that the script wrote.
         self.verifier.discard()
-        return diagnosis.as_dict()
 
 
 def watch(job: Job) -> execution.Tool:

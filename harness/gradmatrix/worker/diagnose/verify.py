@@ -9,27 +9,59 @@ from __future__ import annotations
 import json
 import math
 import shutil
+import signal
 import tempfile
+import threading
 import time
 import weakref
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Hashable, Iterator
+from typing import Any, Callable, Hashable, Iterator, Tuple
 
-import torch
-
-from gradmatrix.worker.calls import layout, soundness
+from gradmatrix.worker.calls import functions, layout, objects, soundness
 from gradmatrix.worker.calls.passes import Passes
 from gradmatrix.worker.calls.recorder import Recorder
+from gradmatrix.worker.calls.soundness import Verdict
 from gradmatrix.worker.calls.subject import Replay
-from gradmatrix.worker.diagnose import source
-from gradmatrix.worker.diagnose.book import Book, Claim
+from gradmatrix.worker.diagnose import memory, sites, source
+from gradmatrix.worker.diagnose.book import Claim
 from gradmatrix.worker.diagnose.findings import Cause, Kind
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.diagnose.sites import Lines, Site
+from gradmatrix.worker.probes import tensors
 from gradmatrix.worker.script import places, steps
+from gradmatrix.worker.script.unchecked import Part
+
+Use = Tuple[str, Lines]
+"""A function's name, and the user's line that calls it."""
 
 _LIMIT = 1 << 30
+_NOT_REACHED = "the run ended before its check did"
+_NOT_RECORDED = "it ran where it could not be recorded, as on another thread"
+_UNDECIDED = "finite differences could not tell whether it is right"
+_OVERDUE = "time ran out. Raise --timeout"
+
+
+class _Overdue(BaseException):
+    """Not an `Exception`, which the code under test might catch."""
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[None]:
+    """Where there is no alarm, the run's own time limit ends the check."""
+
+    def ring(*_: Any) -> None:
+        raise _Overdue
+
+    if seconds <= 0:
+        raise _Overdue
+    with ExitStack() as undo:
+        on_main = threading.current_thread() is threading.main_thread()
+        if math.isfinite(seconds) and on_main and hasattr(signal, "setitimer"):
+            undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, ring))
+            undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield
 
 
 def _as_configured(compiled: Any) -> Any:
@@ -45,111 +77,167 @@ def _as_configured(compiled: Any) -> Any:
     return call if settings else compiled
 
 
+def is_own(cls: Any) -> bool:
+    """Whether the user wrote this custom Function. A decorator may be a library's."""
+    methods = (source.unwrapped(getattr(cls, name, None)) for name in ("forward", "backward"))
+    codes = (getattr(method, "__code__", None) for method in methods)
+    return any(code is not None and places.is_users(code.co_filename) for code in codes)
+
+
+def _short(name: str) -> str:
+    return name.partition(".")[2]
+
+
+def _use_of(probe: dict[str, Any]) -> Use:
+    return probe["operator"], tuple(tuple(line) for line in probe["callers"][:1] if line)
+
+
 class Verifier:
-    def __init__(self, book: Book, everything: bool) -> None:
+    def __init__(self, everything: bool) -> None:
         """Unless `everything`, only the user's own custom Functions are checked."""
-        self.book, self.everything = book, everything
+        self.everything = everything
         self.functions: dict[str, Any] = {}
         self.classes: dict[str, Any] = {}
         self.passes: Passes | None = None
         self.claims: dict[Hashable, Claim] = {}
+        self.open: dict[Use, str] = {}
+        """Why each has no answer yet. A custom Function is entered once a gradient reaches it."""
+        self.answered: set[Use] = set()
+        self.overdue: set[tuple[str, object]] = set()
         self.done = self.decided = 0
-        self.deadline = math.inf
+        self.deadline, self.judging = math.inf, False
 
     def _recorder(self) -> Recorder:
         if self.passes is None:
             folder = tempfile.mkdtemp(prefix="gradmatrix-")
             weakref.finalize(self, shutil.rmtree, folder, True)
             # With no count of steps, a call is recorded again only for other special values.
-            self.passes = Passes(Recorder(Path(folder), _LIMIT, lambda: 0, live=[]))
+            self.passes = Passes(Recorder(Path(folder), _LIMIT, lambda: 0, live={}))
         return self.passes.recorder
 
     def call(self, operation: Operation, function: Any, cls: Any = None) -> Any:
         """Make the call, and record it if it is to be checked. `cls` is its custom Function."""
-        code = getattr(getattr(cls, "backward", None), "__code__", None)
-        own = code is not None and places.is_users(
-            getattr(getattr(cls.forward, "__code__", code), "co_filename", "")
-        )
-        # torch's own Functions may run whole models, and any in a process group may wait for ranks.
-        grouped = cls is not None and getattr(torch.distributed, "is_initialized", bool)()
-        if (
-            grouped
-            or (cls is not None and cls.__module__.startswith("torch."))
-            or not (own or self.everything)
-        ):
+        # torch's own Functions may run whole models.
+        of_torch = cls is not None and cls.__module__.startswith("torch.")
+        if self.judging or of_torch or not (self.everything or (cls and is_own(cls))):
             return function(*operation.args, **operation.kwargs)
         name = f"{id(cls or getattr(function, '__self__', None) or function)}.{operation.name}"
         if name not in self.functions:
             compiled = operation.name == "torch.compile"
             self.functions[name] = _as_configured(function) if compiled else function
         self.classes[name] = cls
-        return self._recorder().tap(name, function, operation.args, operation.kwargs)
+        result = self._recorder().tap(name, function, operation.args, operation.kwargs, bool(cls))
+        if cls is not None:
+            use = (name, sites.capture("").lines[:1])
+            with memory.unseen():
+                for node in filter(None, map(memory.node, memory.tensors_in([result]))):
+                    node.register_hook(lambda *_: self._needs(use))
+        return result
+
+    def _needs(self, use: Use) -> None:
+        self.open.setdefault(use, _NOT_RECORDED)
 
     @contextmanager
     def backward(self, call: steps.Backward) -> Iterator[None]:
-        if self.passes is None:
+        # A reentrant checkpoint may make the first call that is recorded.
+        self._recorder()
+        assert self.passes is not None
+        with self.passes.backward(call):
             yield
-        else:
-            with self.passes.backward(call):
-                yield
+
+    def _attempt(
+        self, way: Callable[[Replay, str], Verdict | None], replay: Replay
+    ) -> Verdict | str:
+        """The verdict, or why there is none. One attempt gets half of the time that is left."""
+        name = replay.probe["operator"]
+        try:
+            if (name, way) in self.overdue:
+                raise _Overdue
+            with _within((self.deadline - time.monotonic()) / 2):
+                return way(replay.but(scale=replay.unit_scale()), _short(name)) or _UNDECIDED
+        except _Overdue:
+            self.overdue.add((name, way))
+            return _OVERDUE
+        except Exception as error:
+            said = str(error) if type(error).__name__ == "CallError" else repr(error)
+            return f"it raised when it was made again ({said:.200})"
+        finally:
+            replay.forget()
 
     def _judge(self, probe: dict[str, Any], recorder: Recorder, made: dict[int, Any]) -> None:
-        name, cls = probe["operator"], self.classes[probe["operator"]]
-        if not self.everything and '"live"' in json.dumps([probe["args"], probe["kwargs"]]):
-            # It takes an object, whose state another call might change.
-            return
-        short = name.partition(".")[2]
-        site = Site(tuple(map(tuple, probe["callers"])), short)
-        key = (name, site.lines[:1])
-        if key in self.claims and not self.claims[key].meant:
-            return
-        replay = Replay(
-            probe,
-            recorder.store.folder,
-            probe["device"],
-            function=self.functions[name],
-            live=recorder.live or [],
+        name, use = probe["operator"], _use_of(probe)
+        cls, site = (
+            self.classes[name],
+            Site(tuple(map(tuple, filter(None, probe["callers"]))), _short(name)),
         )
-        verdict = soundness.judge(replay, short, cls is not None, made)
-        self.decided += verdict is not None
-        if verdict and verdict.detail:
-            cause = (
-                Cause.FUNCTION_GRADIENT
-                if cls
-                else Cause.PRECISION
-                if verdict.by_precision
-                else Cause.DEFECT
-            )
-            at = (cls and source.of_backward(cls)) or site
-            self.claims[key] = Claim(
-                Kind.WRONG, cause, verdict.detail, at, {"origin": site}, meant=verdict.meant
+        live = (recorder.live or {}).get(probe["call"], [])
+        replay = Replay(
+            probe, recorder.store.folder, probe["device"], function=self.functions[name], live=live
+        )
+        tensors.DEVICE = probe["device"]
+        if cls:
+            verdict = self._attempt(functions.in_float64, replay)
+            if isinstance(verdict, str):
+                verdict = self._attempt(functions.coarsely, replay)
+        elif soundness.is_by_design(replay, _short(name), made):
+            verdict = _UNDECIDED
+        else:
+            verdict = self._attempt(soundness.judge, replay)
+        if isinstance(verdict, str):
+            self.open[use] = verdict
+            # One of torch's own calls has been looked at, even if it lies on a kink.
+            self.answered.update([use] if verdict is _UNDECIDED and not cls else [])
+            return
+        self.answered.add(use)
+        self.decided += 1
+        if verdict.detail:
+            cause = Cause.PRECISION if verdict.by_precision else Cause.DEFECT
+            self.claims[use] = Claim(
+                Kind.WRONG,
+                Cause.FUNCTION_GRADIENT if cls else cause,
+                verdict.detail,
+                (cls and source.of_backward(cls)) or site,
+                {"origin": site},
+                meant=verdict.meant,
             )
 
     def discard(self) -> None:
         if self.passes is not None:
             shutil.rmtree(self.passes.recorder.store.folder, ignore_errors=True)
 
-    def found(self) -> list[Claim]:
-        if self.passes is None:
-            return []
-        recorder = self.passes.recorder
-        path = recorder.store.folder / layout.PROBES
-        probes = (
-            [json.loads(row) for row in path.read_text("utf-8").splitlines()]
-            if path.exists()
-            else []
-        )
-        made = {probe["call"]: probe for probe in probes}
-        with soundness.apart():
-            for probe in probes[self.done :]:
-                if time.monotonic() > self.deadline:
-                    self.book.note("Some calls' gradients, since time ran out. Raise --timeout.")
-                    break
-                with suppress(Exception):
+    def waiting(self) -> list[dict[str, Any]]:
+        """The recorded derivatives. Until they are judged, they count as unchecked."""
+        path = self._recorder().store.folder / layout.PROBES
+        rows = path.read_text("utf-8").split("\n")[:-1] if path.exists() else []
+        probes = [json.loads(row) for row in rows]
+        self.open.update(dict.fromkeys(map(_use_of, probes[self.done :]), _NOT_REACHED))
+        return probes
+
+    def judge(self, probes: list[dict[str, Any]]) -> Iterator[bool]:
+        """It pauses whenever there is something new that a crash in the next replay would lose."""
+        new, self.done = probes[self.done :], len(probes)
+        made, recorder = {probe["call"]: probe for probe in probes}, self._recorder()
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "judging", False)
+            self.judging = True
+            stack.enter_context(soundness.apart())
+            if any(self.classes[probe["operator"]] for probe in new):
+                stack.enter_context(functions.alone())
+                stack.enter_context(objects.models_spared())
+            # The user's own Functions come first, in case time runs out.
+            for probe in sorted(new, key=lambda each: not self.classes[each["operator"]]):
+                use, before = _use_of(probe), (len(self.claims), len(self.answered))
+                if use not in self.claims or self.claims[use].meant:
                     self._judge(probe, recorder, made)
-        self.done = len(probes)
-        for each in recorder.left_out.values() if self.everything else ():
-            self.book.note(
-                f"The gradient of {each['operator'].partition('.')[2]}: {each['reason']}."
-            )
-        return list(self.claims.values())
+                answered = len(self.answered) > before[1] and self.classes[use[0]]
+                if answered or len(self.claims) > before[0]:
+                    yield True
+
+    def unchecked(self) -> Iterator[Part]:
+        reasons = dict(self.open)
+        for each in self._recorder().left_out.values():
+            at = [(each["place"]["file"], each["place"]["line"])] if each["place"] else []
+            reasons[each["operator"], tuple(at)] = each["reason"]
+        for (name, lines), reason in reasons.items():
+            if (name, lines) not in self.answered:
+                yield Part(f"The gradient of {_short(name)}: {reason}.", *next(iter(lines), ()))

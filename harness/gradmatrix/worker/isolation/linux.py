@@ -5,9 +5,14 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 NEW_MOUNTS, NEW_USERS, NEW_PIDS = 0x20000, 0x10000000, 0x20000000
+NEW_NETWORK, NEW_HOST_NAME = 0x40000000, 0x4000000
+_NO_NEW_PRIVILEGES = 38
+_SYSTEM_SOCKETS = re.compile(r"nvidia|cuda-uvmfd|/nscd/|/sss/pipes/nss|/systemd/userdb/")
 _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _PRIVATE = 1, 32, 4096, 8192, 16384, 1 << 18
 _NO_SUID_DEV_EXEC = 2 | 4 | 8
 
@@ -18,6 +23,19 @@ def call(name: str, *arguments: object) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return result
+
+
+def system_call(name: str, *arguments: int | bytes) -> int:
+    """For those that the C library has no function for. `name` is for the error."""
+    try:
+        return call("syscall", *(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    except OSError as error:
+        raise OSError(error.errno, f"{name}: {os.strerror(error.errno or 0)}") from None
+
+
+def give_up_new_privileges() -> None:
+    """Landlock and seccomp ask this of a process that is not root's."""
+    call("prctl", _NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0)))
 
 
 def mount(kind: str, target: Path | str, options: str = "") -> None:
@@ -33,9 +51,13 @@ def bind(source: Path | str, target: Path | str, read_only: bool = False) -> Non
     """Mounts below `source` come along, and stay writable."""
     _attach(source, target, _BIND | _RECURSIVE)
     if read_only:
-        # A user namespace may not drop these flags.
-        kept = os.statvfs(target).f_flag & _NO_SUID_DEV_EXEC
-        _attach(source, target, _BIND | _REMOUNT | _READ_ONLY | kept)
+        make_read_only(target)
+
+
+def make_read_only(mount_point: Path | str) -> None:
+    # A user namespace may not drop these flags.
+    kept = os.statvfs(mount_point).f_flag & _NO_SUID_DEV_EXEC
+    _attach("none", mount_point, _BIND | _REMOUNT | _READ_ONLY | kept)
 
 
 def private_mounts() -> bool:
@@ -68,7 +90,23 @@ def mount_points() -> dict[str, str]:
     return found
 
 
-def sockets() -> set[str]:
-    """The paths on which local services listen."""
+def unix_sockets() -> list[tuple[str, int]]:
+    """The name and the inode of each that has a name. An abstract name begins with `@`."""
     table = Path("/proc/net/unix").read_bytes()
-    return set(map(os.fsdecode, re.findall(rb"^\S+(?: +\S+){6} (/.*)$", table, re.MULTILINE)))
+    rows = re.findall(rb"^\S+(?: +\S+){5} +(\d+) (.+)$", table, re.MULTILINE)
+    return [(os.fsdecode(name), int(inode)) for inode, name in rows]
+
+
+def sockets() -> set[str]:
+    """The paths on which services listen. Those of a container's host are mounted into it."""
+    found = set()
+    for path in (*(name for name, _ in unix_sockets()), *mount_points()):
+        with suppress(OSError):
+            if os.path.isabs(path) and stat.S_ISSOCK(os.stat(path).st_mode):
+                found.add(os.path.realpath(path))
+    return found
+
+
+def is_system_socket(path: str) -> bool:
+    """Whether it is that of the GPU's driver, or one that looks up the names of users."""
+    return bool(_SYSTEM_SOCKETS.search(path))

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator
 
-from gradmatrix.worker.isolation import linux
-from gradmatrix.worker.isolation.plan import Changes, Coverage, Plan
+from gradmatrix.worker.isolation import linux, network
+from gradmatrix.worker.isolation.plan import OPEN, Changes, Coverage, Plan
 from gradmatrix.worker.isolation.survey import Survey, entries, inside, inside_any, stamp, survey
 
 _KERNEL = ("/dev", "/proc", "/sys")
@@ -190,19 +190,15 @@ class Overlay:
             self.read_only.append(path)
 
     def _pass_through(self) -> None:
-        # A socket seen through an overlay has no one listening: name services, X, the GPU's daemon.
-        for path in linux.sockets():
-            with suppress(OSError):
-                if stat.S_ISSOCK(os.stat(path).st_mode):
-                    linux.bind(path, self._at(os.path.realpath(path)))
         for path in self.plan.writable:
             linux.bind(path, self._at(path))
+        # A socket has no one listening if it is seen through an overlay, but has if it is not.
+        for path in linux.sockets():
+            if os.path.exists(self._at(path)):
+                wanted = self.plan.online or linux.is_system_socket(path)
+                linux.bind(path if wanted else os.devnull, self._at(path))
         # The layers and the new root must not be found again inside it.
         linux.mount("tmpfs", self._at(self.plan.folder))
-
-    @property
-    def coverage(self) -> Coverage:
-        return Coverage(read_only=self.read_only)
 
     @property
     def can_own_processes(self) -> bool:
@@ -210,11 +206,13 @@ class Overlay:
         masks = [m for m in self._below("/proc") if not m.endswith("binfmt_misc")]
         return self.privileged or not masks
 
-    def enter(self) -> None:
+    def enter(self) -> Coverage:
         linux.call("unshare", linux.NEW_MOUNTS)
         if os.getpid() == 1:
             linux.mount("proc", self._at("/proc"))
         linux.make_root(self.root)
+        reach = OPEN if self.plan.online else network.cut_off(has_namespaces=True)
+        return Coverage(read_only=self.read_only, reach=reach)
 
     def _differences(self, upper: str, real: str) -> Iterator[tuple[str, str | None]]:
         """Each changed path with its new content, or with None if it was removed or replaced."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-OVERLAY, COPY = "overlay", "copy"
+OVERLAY, COPY, NONE = "overlay", "copy", "none"
+CLOSED, LOCAL, OPEN = "closed", "local", "open"
+"""How far a script reaches: its own processes, this machine's services too, or everything."""
 STATUS, CHANGES = "status.json", "changes.json"
 
 
@@ -17,6 +19,8 @@ class Plan:
     """The folders that the script is expected to write in, the working folder first."""
     writable: list[str]
     """Folders that the script really writes to."""
+    online: bool = False
+    """Whether the script may reach other hosts and services."""
     keep: str | None = None
     """Where to copy what the script wrote."""
 
@@ -29,12 +33,7 @@ class Coverage:
     """Why there is no view."""
     read_only: list[str] = field(default_factory=list)
     """What the script can read, but has no private copy of."""
-    linked: list[str] = field(default_factory=list)
-    """What the copy of the project only links to."""
-    confined: bool = True
-    """Whether the kernel stops writes outside the view."""
-    caches: list[str] = field(default_factory=list)
-    """Folders that were left writable, beyond the plan's, for libraries' sake."""
+    reach: str = OPEN
 
 
 @dataclass(frozen=True)
@@ -52,4 +51,4 @@ class Changes:
     protected: list[str] = field(default_factory=list)
     """The user's files and folders that the script changed or removed, in its view only."""
     changed: list[str] = field(default_factory=list)
-    """The project's files that really did change while it ran."""
+    """With no guard, the project's files that changed while it ran."""

@@ -30,9 +30,12 @@ import torch
 from gradmatrix.worker.script import execution, failure, places, roster
 from gradmatrix.worker.script import job as jobs
 from gradmatrix.worker.script.execution import Run
+from gradmatrix.worker.script.unchecked import Part
 
-_STARTUP = str(Path(__file__).with_name("startup"))
-_ROOT, _NAME = "GRADMATRIX_RUN", "GRADMATRIX_PROCESS"
+_STARTUP = str(jobs.STARTUP)
+_ROOT, _NAME = execution.ROOT, "GRADMATRIX_PROCESS"
+_ISOLATED = re.compile(r"python[\d.]*(\.exe)?( +-[a-ln-zA-Z]+)* +-[a-zA-Z]*[IES]")
+"""Such an interpreter never loads our `sitecustomize`."""
 _HELPERS = ("torch.utils.data", "torch._inductor", "multiprocessing.managers", "subprocess")
 """The processes that these modules start do not train."""
 _POOLS = ("multiprocessing.pool", "concurrent")
@@ -46,10 +49,10 @@ class _Parent:
     numbers: Iterator[int] = field(default_factory=itertools.count)
     awaited: list[BaseProcess] = field(default_factory=list)
 
-    def enter(self, work: str) -> str:
+    def enter(self, work: str, command: str = "") -> str:
         """The name of the child that is about to start."""
         name = f"{self.run.job.process or 'child'}-{next(self.numbers):03}"
-        roster.enter(self.root, name, work)
+        roster.write(self.root, roster.ENTERED, name, roster.Entry(Part.here(command), work))
         return name
 
 
@@ -97,6 +100,10 @@ def _watch_processes() -> None:
     setattr(BaseProcess, "_bootstrap", booted)  # noqa: B010
 
 
+def _cannot_follow(root: Path, name: str) -> None:
+    roster.write(root, roster.STRANGERS, name, roster.Entry(Part("")))
+
+
 def _name_for(command: Any) -> str:
     """Empty for the many commands that libraries run to look about them."""
     frame: Any = sys._getframe(2)
@@ -106,11 +113,14 @@ def _name_for(command: Any) -> str:
     parent = _current()
     if not parent or frame.f_globals.get("__name__", "").startswith(_HELPERS):
         return ""
-    if not (places.is_users(frame.f_code.co_filename) or sys.executable in text):
+    by_user = places.is_users(frame.f_code.co_filename)
+    if not (by_user or sys.executable in text):
         return ""
-    parent.run.commands.append(text[:300])
     # The commands of peers differ in numbers, such as a rank or a device.
-    return parent.enter(re.sub(r"\b\d+\b", "", text))
+    name = parent.enter(re.sub(r"\b\d+\b", "", text), text[:300])
+    if by_user and _ISOLATED.search(text):
+        _cannot_follow(parent.root, name)
+    return name
 
 
 def _watch_commands() -> None:
@@ -152,7 +162,6 @@ def lead(run: Run) -> None:
     """In the first process, just before the script starts."""
     root = Path(run.job.folder)
     os.environ[_ROOT] = str(root)
-    os.environ["PYTHONPATH"] = _with_startup(os.environ.get("PYTHONPATH", ""))
     facts = {"pid": os.getpid(), "torch": torch.__file__, "deadline": time.time() + run.job.timeout}
     (root / jobs.STARTED).write_text(json.dumps(facts), encoding="utf-8")
     _follow(run, root)
@@ -169,11 +178,20 @@ def _settled(root: Path, stopped: set[str], waited: float) -> bool:
     if any((root / jobs.CHILDREN / name / roster.STOPPED).read_text() == "0" for name in stopped):
         return True
     first, pending = min(stopped), roster.pending(root)
-    if pending & roster.having(root, roster.TRAINING):
+    if pending & roster.read(root, roster.TRAINING).keys():
         return False
     if any(name < first for name in roster.pending_peers(root, first)):
         return False
     return not pending or waited > _SETTLING
+
+
+def linger(run: Run) -> None:
+    """The first process has its answer. A child that is only now starting may train as well."""
+    root, until = Path(run.job.folder), time.time() + _PATIENCE
+    while time.time() < until and roster.is_unsettled(root, _SETTLING):
+        if len(roster.read(root, roster.TRAINING)) > 1:
+            return
+        time.sleep(_TICK)
 
 
 def await_end(run: Run, deadline: float) -> str:
@@ -220,12 +238,8 @@ def _wait(run: Run) -> None:
 
 
 def _oversee(run: Run, deadline: float) -> None:
-    mark = Path(run.job.folder, roster.TRAINING)
     while time.time() < deadline:
         time.sleep(_TICK)
-        if run.tool.count.backwards and not mark.exists():
-            run.rank()
-            mark.touch()
     run.write("timeout")
 
 
@@ -252,6 +266,7 @@ def attach() -> None:
     """In a new interpreter that has just imported torch. Another torch is left alone."""
     root = Path(os.environ[_ROOT])
     if os.path.realpath(torch.__file__) != os.path.realpath(_facts(root)["torch"]):
+        _cannot_follow(root, os.environ[_NAME])
         return
     run = Run(_job(root, os.environ[_NAME] + os.environ.get("LOCAL_RANK", "")), _wait)
     _adopt(run, root)

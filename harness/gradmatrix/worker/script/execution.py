@@ -1,7 +1,7 @@
 """One process of a script's run, watched by a tool.
 
 A tool is a module with `watch(job: Job) -> Tool`. It is called after torch is imported and before
-the script starts. However the process ends, `Tool.report` is called at most once.
+the script starts. However the process ends, `Tool.reports` is called at most once.
 
 What the script writes is thrown away: see `gradmatrix.runner.isolation`. A tool's own files
 belong in `job.folder`, or elsewhere in the guard's shared folder.
@@ -19,12 +19,18 @@ import time
 import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, Iterator, NoReturn
 
 import torch
 
-from gradmatrix.worker.script import failure, libraries, renames, steps
-from gradmatrix.worker.script.job import RESULT, Job
+from gradmatrix.worker.script import failure, libraries, renames, roster, steps
+from gradmatrix.worker.script.job import FIRST, RESULT, SO_FAR, Job
+from gradmatrix.worker.script.unchecked import Part
+
+ROOT = "GRADMATRIX_RUN"
+"""The variable that holds the first process's folder."""
+_GRACE = 20.0
+"""Seconds past the time limit for which a report that is under way is waited for."""
 
 
 class Tool(steps.Listener):
@@ -42,6 +48,10 @@ class Tool(steps.Listener):
         """
         raise NotImplementedError
 
+    def reports(self, error: BaseException | None) -> Iterator[dict[str, Any]]:
+        """Each is saved before the next is asked for, and the last one that was saved stands."""
+        yield self.report(error)
+
 
 def leave(status: int) -> NoReturn:
     """No `finally`, `except` or `atexit` of the script's runs after a stop."""
@@ -58,17 +68,25 @@ class Run:
         self.tool: Tool = importlib.import_module(job.tool).watch(job)
         # Never closed: the process ends with the script.
         self._held = ExitStack()
-        watching = steps.intercept(self.tool, job.steps, lambda: self._stop(self))
+        watching = steps.intercept(self.tool, job.steps, lambda: self._stop(self), self._trains)
         self.tool.count = self._held.enter_context(watching)
-        if not job.copy:
-            renames.install()
+        renames.install()
 
     def _begin(self, job: Job, stop: Callable[[Run], object]) -> None:
         self.job, self._stop, self.pid = job, stop, os.getpid()
         self._lock, self._written = threading.Lock(), False
         self._rank: int | None = None
-        self.commands: list[str] = []
-        """Those that it started, and that may train."""
+        self._ranks, self._marked = 1, 0
+        self._deadline = time.monotonic() + job.timeout + _GRACE
+
+    def _trains(self) -> None:
+        """At each backward call, also in a process that was forked and is not followed."""
+        if self._marked != os.getpid() and ROOT in os.environ:
+            self._marked = os.getpid()
+            self.rank()
+            name = self.job.process or FIRST
+            name += f"-fork{os.getpid()}" * (os.getpid() != self.pid)
+            roster.write(Path(os.environ[ROOT]), roster.TRAINING, name, roster.Entry(Part.here("")))
 
     def resume(self, job: Job, stop: Callable[[Run], object]) -> None:
         self._begin(job, stop)
@@ -80,6 +98,7 @@ class Run:
         with suppress(AttributeError, RuntimeError, ValueError):
             if torch.distributed.is_initialized():
                 self._rank = torch.distributed.get_rank()
+                self._ranks = torch.distributed.get_world_size()
             elif self._rank is None:
                 self._rank = int(os.environ.get("RANK", ""))
         return self._rank
@@ -88,18 +107,24 @@ class Run:
         """Only the first call counts."""
         if os.getpid() != self.pid:
             return
-        with self._lock:
-            if self._written:
-                return
-            self._written = True
-            try:
-                text = json.dumps(self._result(ending, error), allow_nan=False)
-                draft = Path(self.job.folder, "draft")
-                draft.write_text(text, encoding="utf-8")
-                draft.replace(draft.with_name(RESULT))
-            except BaseException:
-                traceback.print_exc()
-                leave(1)
+        if not self._lock.acquire(timeout=max(self._deadline - time.monotonic(), _GRACE)):
+            return
+        try:
+            if not self._written:
+                self._written = True
+                self._save(self._result(ending, error), error)
+        except BaseException:
+            traceback.print_exc()
+            leave(1)
+        finally:
+            self._lock.release()
+
+    def _save(self, result: dict[str, Any], error: BaseException | None) -> None:
+        draft = Path(self.job.folder, "draft")
+        for report in self.tool.reports(error):
+            draft.write_text(json.dumps({**result, "report": report}, allow_nan=False), "utf-8")
+            draft.replace(draft.with_name(SO_FAR))
+        draft.with_name(SO_FAR).replace(draft.with_name(RESULT))
 
     def _result(self, ending: str, error: BaseException | None) -> dict[str, Any]:
         return {
@@ -112,8 +137,9 @@ class Run:
             "error": None if error is None else failure.describe(error),
             "process": self.job.process,
             "rank": self.rank(),
-            "commands": self.commands,
+            "ranks": self._ranks,
             "files": libraries.users_files(),
             "libraries": libraries.versions(),
-            "report": self.tool.report(error),
+            "imported": libraries.imported(),
+            "sites": libraries.sites(),
         }

@@ -8,8 +8,14 @@ from pathlib import Path
 from typing import Any
 
 JOB, RESULT, STARTED, LACKING = "job.json", "result.json", "started", "lacking"
+SO_FAR = "so-far.json"
+"""It stands in for the result if the process dies or hangs while it finishes its checks."""
+FIRST, LOADING = "first", "loading"
+"""The first process's name, and the prefix of a file for each child that is importing torch."""
 CHILDREN = "children"
 """The folder that has one for each process that the script started."""
+STARTUP = Path(__file__).with_name("startup")
+"""It goes first on the path of each of the script's interpreters."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,16 @@ def users_files() -> list[str]:
     return sorted({file for _, file, _ in _loaded() if places.is_users(file)})
 
 
+def imported() -> list[str]:
+    """The top-level names of all that it has loaded."""
+    return sorted({name.partition(".")[0] for name, _, _ in _loaded()})
+
+
+def sites() -> list[str]:
+    """The folders that its packages are installed in."""
+    return [path for path in sys.path if str(path).endswith(("site-packages", "dist-packages"))]
+
+
 def versions() -> dict[str, str]:
     """Of the installed packages that use torch."""
     found = {}

@@ -28,15 +28,15 @@ def is_users(file: str) -> bool:
     torch = getattr(sys.modules.get("torch"), "__path__", ())
     if any(file.startswith(folder + os.sep) for folder in torch):
         return False
-    layer = os.environ.get("GRADMATRIX_LAYER")
-    if layer and file.startswith(layer + os.sep):
+    layers = filter(None, os.environ.get("GRADMATRIX_LAYERS", "").split(os.pathsep))
+    if any(file.startswith(layer + os.sep) for layer in layers):
         return False
     return not {"site-packages", "dist-packages"} & set(Path(file).parts)
 
 
-def user_frames() -> Iterator[FrameType]:
+def user_frames(start: FrameType | None = None) -> Iterator[FrameType]:
     """The user's frames on this thread's stack, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = start or sys._getframe(1)
     while frame is not None:
         if is_users(frame.f_code.co_filename):
             yield frame

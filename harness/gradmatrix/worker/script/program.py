@@ -57,6 +57,8 @@ def _execute(job: jobs.Job) -> None:
 
 def _finish(run: Run, ending: str = "stopped", error: BaseException | None = None) -> NoReturn:
     run.write(ending, error)
+    if ending == "stopped" and os.getpid() == run.pid:
+        children.linger(run)
     execution.leave(error is not None and os.getpid() != run.pid)
 
 

@@ -1,7 +1,8 @@
-"""Letting `os.rename` work where only the overlay stands in its way.
+"""Letting `os.rename` work where only the guard stands in its way.
 
 Without root, an overlay cannot rename a folder that was there before the run, and one disk may be
-several mounts. The kernel then answers as it does between disks, and we copy, as `mv` would.
+several mounts. The first Landlock lets nothing move to another folder. The kernel then answers as
+it does between disks, and we copy, as `mv` would.
 """
 
 from __future__ import annotations

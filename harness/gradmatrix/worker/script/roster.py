@@ -6,19 +6,41 @@ torch. Peers are children that run the same function or command, as those of `mp
 
 from __future__ import annotations
 
+import json
+import os
+import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gradmatrix.worker.script.job import CHILDREN, RESULT
+from gradmatrix.worker.script.job import CHILDREN, LOADING, RESULT
+from gradmatrix.worker.script.unchecked import Part
 
-TRAINING, STOPPED = "training", "stopped"
-"""Files in a child's folder. The second holds its rank."""
-_ENTERED = "entered"
+STOPPED = "stopped"
+"""A file in a child's folder, which holds its rank."""
+ENTERED, TRAINING, STRANGERS = "entered", "training", "strangers"
+"""Folders with an `Entry` for each process that was started, that called backward, and that runs
+torch where it cannot be followed."""
 
 
-def enter(root: Path, name: str, work: str) -> None:
-    """`work` is the same for peers. It is empty for a child that has none."""
-    (root / _ENTERED).mkdir(exist_ok=True)
-    (root / _ENTERED / name).write_text(ascii(work) if work else "")
+@dataclass(frozen=True)
+class Entry:
+    """`at` is the user's line that started the process, or its first backward call."""
+
+    at: Part
+    work: str = ""
+    """The same for peers. It is empty for a child that has none."""
+
+
+def write(root: Path, folder: str, name: str, entry: Entry) -> None:
+    (root / folder).mkdir(exist_ok=True)
+    draft = root / f"draft-{os.getpid()}-{name}"
+    draft.write_text(json.dumps(asdict(entry)))
+    draft.replace(root / folder / f"{name}.json")
+
+
+def read(root: Path, folder: str) -> dict[str, Entry]:
+    found = {path.stem: json.loads(path.read_text()) for path in root.glob(f"{folder}/*.json")}
+    return {name: Entry(Part(**each["at"]), each["work"]) for name, each in sorted(found.items())}
 
 
 def having(root: Path, file: str) -> set[str]:
@@ -28,13 +50,20 @@ def having(root: Path, file: str) -> set[str]:
 def pending(root: Path) -> set[str]:
     """The children without a result. A child's own name may be longer than the one entered."""
     ended = having(root, RESULT)
-    entered = {path.name for path in root.glob(f"{_ENTERED}/*")}
-    silent = {name for name in entered if not any(each.startswith(name) for each in ended)}
+    silent = {name for name in read(root, ENTERED) if not any(e.startswith(name) for e in ended)}
     return silent | ({path.name for path in root.glob(f"{CHILDREN}/*")} - ended)
 
 
 def pending_peers(root: Path, process: str) -> set[str]:
     """The peers of `process`, and of its parents, that have no result."""
-    works = {path.name: path.read_text() for path in root.glob(f"{_ENTERED}/*")}
+    works = {name: entry.work for name, entry in read(root, ENTERED).items()}
     own = {work for name, work in works.items() if work and process.startswith(name)}
     return {name for name in pending(root) if works.get(name) in own}
+
+
+def is_unsettled(root: Path, seconds: float) -> bool:
+    """Whether some child has had less than so long, with torch imported, to begin training."""
+    signs = [root / ENTERED / f"{name}.json" for name in pending(root)]
+    signs += [root / CHILDREN / name for name in pending(root)]
+    recent = (time.time() - path.stat().st_mtime < seconds for path in signs if path.exists())
+    return any(root.glob(f"{LOADING}-*")) or any(recent)

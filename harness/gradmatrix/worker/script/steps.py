@@ -85,6 +85,7 @@ class _Watch:
     limit: float
     enough: Callable[[], object]
     undo: ExitStack
+    trains: Callable[[], object]
     count: Count = field(default_factory=Count)
     pid: int = field(default_factory=os.getpid)
     optimizers: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)
@@ -102,6 +103,11 @@ def _current() -> _Watch | None:
 def optimizers() -> list[Any]:
     """Those that are alive."""
     return list(_watches[-1].optimizers) if _watches else []
+
+
+def taken() -> int:
+    """The steps that the innermost watch has counted."""
+    return _watches[-1].count.steps if _watches else 0
 
 
 @contextmanager
@@ -179,6 +185,8 @@ def _watched_pass(name: str, original: Any) -> Any:
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
         watch = _current()
+        if _watches and _watches[-1].pid:
+            _watches[-1].trains()
         if watch is None:
             return original(*args, **kwargs)
         args, kwargs = tuple(map(_listed, args)), {k: _listed(v) for k, v in kwargs.items()}
@@ -277,11 +285,15 @@ def instances(cls: type) -> list[Any]:
 
 @contextmanager
 def intercept(
-    listener: Listener, steps: int | None = None, enough: Callable[[], object] = lambda: None
+    listener: Listener,
+    steps: int | None = None,
+    enough: Callable[[], object] = lambda: None,
+    trains: Callable[[], object] = lambda: None,
 ) -> Iterator[Count]:
+    """`trains` hears of every backward call, even in a forked process that is not watched."""
     base = torch.optim.Optimizer
     with ExitStack() as undo:
-        watch = _Watch(listener, steps or float("inf"), enough, undo)
+        watch = _Watch(listener, steps or float("inf"), enough, undo, trains)
         if not _watches:
             for name in _SIGNATURES:
                 watched = _watched_pass(name, getattr(torch.autograd, name))

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradmatrix.credentials import hidden
 from gradmatrix.results.changes import Group
 from gradmatrix.runner.replays import Answer, replay
 from gradmatrix.runner.scripts import Line, Script
@@ -15,7 +16,9 @@ from gradmatrix.runner.supply import Interpreter
 from gradmatrix.tools.upgrade.script import judge
 from gradmatrix.tools.upgrade.script.judge import Difference
 from gradmatrix.tools.upgrade.script.recording import LeftOut, Probe, Recording
+from gradmatrix.tools.upgrade.script.start import Start
 from gradmatrix.verdict import Verdict
+from gradmatrix.worker.script.unchecked import Part
 
 VARIANT = "call"
 REGRESSIONS = frozenset({Group.NOW_WRONG, Group.NOW_FAILS, Group.CONVENTION})
@@ -54,6 +57,7 @@ class Call:
 class Check:
     script: Script
     recording: Recording
+    start: Start
     calls: list[Call]
     absorbed: list[Probe]
     """Those that differ only in what never reaches a parameter."""
@@ -63,6 +67,18 @@ class Check:
     devices: list[str]
     files: dict[str, Any] = field(default_factory=dict)
     """The JSON fields that say how the user's files were guarded."""
+
+    @property
+    def unseen(self) -> list[Part]:
+        """What was not checked, apart from the single calls that were not replayed."""
+        report = self.recording.report
+        devices = sorted(set(report.devices) - {"cpu", *self.devices})
+        return [
+            *filter(None, [self.start.unchecked]),
+            *report.unchecked,
+            *self.recording.outcome.others,
+            *(Part(f"The script's kernels on {device}. See --device.") for device in devices),
+        ]
 
 
 def _both(
@@ -105,6 +121,7 @@ def _grouped(found: Sequence[tuple[Probe, Difference]]) -> list[Call]:
 def check(
     script: Script,
     recording: Recording,
+    start: Start,
     sides: Sequence[tuple[Interpreter, str]],
     seconds: float,
     limit: int,
@@ -120,7 +137,7 @@ def check(
     found, replayed, left_out = [], [], list(recording.report.left_out)
     for probe, pair in zip(recording.probes, answers.values(), strict=True):
         if reason := judge.why_not(probe, pair, labels, devices[0] != devices[1]):
-            left_out.append(LeftOut(probe.operator, reason, probe.place))
+            left_out.append(LeftOut(probe.operator, hidden(reason), probe.place))
             continue
         replayed.append(probe)
         if difference := judge.judge(*pair):
@@ -129,4 +146,6 @@ def check(
     shown = {(call.probe.operator, call.probe.place) for call in calls}
     absorbed = {at: p for p, _ in found if (at := (p.operator, p.place)) not in shown}
     missed = list(dict.fromkeys(left_out))
-    return Check(script, recording, calls, [*absorbed.values()], replayed, missed, limit, devices)
+    return Check(
+        script, recording, start, calls, [*absorbed.values()], replayed, missed, limit, devices
+    )

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import msgspec
 
+from gradmatrix.credentials import hidden_in
 from gradmatrix.report.evidence import plain
 from gradmatrix.runner.isolation.guard import Guard
 from gradmatrix.runner.scripts import NO_BACKWARD, Ending, Line, Outcome, Script, encodable, launch
 from gradmatrix.runner.supply import Interpreter
 from gradmatrix.worker.calls import layout
+from gradmatrix.worker.script.unchecked import Part
 
 TOOL = "gradmatrix.worker.calls.tool"
 
@@ -41,12 +43,18 @@ class LeftOut:
     reason: str
     place: Line | None = None
 
+    @property
+    def part(self) -> Part:
+        what = f"{self.operator} was not replayed: {self.reason}."
+        return Part(what, self.place.file, self.place.line) if self.place else Part(what)
+
 
 class Report(msgspec.Struct, frozen=True):
     size: int = 0
     full: bool = False
     left_out: list[LeftOut] = []
     compiled: bool = False
+    unchecked: list[Part] = []
     traced: bool = False
     optimizers: dict[str, list[str]] = {}
     devices: list[str] = []
@@ -55,12 +63,16 @@ class Report(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Recording:
     folder: Path
-    torch: str
+    at: Interpreter
     outcome: Outcome
     report: Report
     probes: list[Probe]
     ran: dict[str, set[int]]
     """The user's lines, by file."""
+
+    @property
+    def torch(self) -> str:
+        return str(self.at.target)
 
     @property
     def problem(self) -> str:
@@ -74,7 +86,7 @@ class Recording:
             said = "Time ran out while the script ran. Raise --timeout, or lower --steps."
         else:
             said = "" if self.probes or self.report.left_out else NO_BACKWARD
-        return said and " ".join([said, *(f"Not watched: {each}" for each in outcome.unwatched)])
+        return said and " ".join([said, *(f"Not checked: {each}" for each in outcome.others)])
 
 
 def record(guard: Guard, at: Interpreter, script: Script, limit: int) -> Recording:
@@ -84,9 +96,11 @@ def record(guard: Guard, at: Interpreter, script: Script, limit: int) -> Recordi
     report, folder = msgspec.convert(encodable(outcome.report or {}), Report), out / outcome.process
     path = folder / layout.PROBES
     rows = path.read_text("utf-8").split("\n")[:-1] if path.exists() else []
-    probes = [msgspec.convert(encodable(json.loads(guard.outward(row))), Probe) for row in rows]
+    probes = [
+        msgspec.convert(encodable(hidden_in(json.loads(guard.outward(row)))), Probe) for row in rows
+    ]
     ran = defaultdict(set)
     for each in out.rglob(layout.LINES):
         for file, lines in json.loads(guard.outward(each.read_text("utf-8"))).items():
             ran[file].update(lines)
-    return Recording(folder, str(at.target), outcome, report, probes, dict(ran))
+    return Recording(folder, at, outcome, report, probes, dict(ran))
