@@ -117,8 +117,10 @@ def browser():
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None and not os.environ.get("GRADMATRIX_REQUIRE_BROWSER"):
         pytest.skip("no Chromium or Chrome is on PATH")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    # The default of five seconds is too short for a large page on a busy machine.
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

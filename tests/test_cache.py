@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gradmatrix.corpus import selection
-from gradmatrix.runner import cache
+from gradmatrix.runner import cache, processor
 from gradmatrix.runner.request import Request
 from support import snapshot, write_case
 
@@ -101,7 +101,7 @@ def test_a_cache_shared_between_machines_keeps_their_processors_apart(tmp_path, 
     def log(model, clock):
         info = tmp_path / "cpuinfo"
         info.write_text(f"model name\t: {model}\ncpu MHz\t\t: {clock}\nflags\t\t: avx2\n\n")
-        monkeypatch.setattr(cache, "_CPUINFO", info)
+        monkeypatch.setattr(processor, "_CPUINFO", info)
         return cache.log_for("1.4.0", "cpu", Request().settings)
 
     assert log("Xeon", 2600) == log("Xeon", 3100)

@@ -68,6 +68,25 @@ def test_a_late_small_difference_is_given_its_step_parameter_and_size(compare):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "clip",
+    [
+        "torch.nn.utils.clip_grad_norm_(model.parameters(), 1e-3)",
+        "[p.grad.data.clamp_(-0.05, 0.05) for p in model.parameters()]",
+    ],
+)
+def test_a_scaled_loss_is_named_as_such_in_spite_of_clipping(compare, clip):
+    source = (
+        "import torch\nmodel = torch.nn.Linear(4, 3)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.1)\nwhile True:\n"
+        "    optimizer.zero_grad()\n    ({} * model(torch.randn(8, 4)).pow(2).mean()).backward()\n"
+        f"    {clip}\n    optimizer.step()\n"
+    )
+    answer = compare(source.format(1), source.format(4)).json
+    assert (answer["verdict"], answer["step"], answer["cases"]) == ("different", 1, [])
+    assert answer["factor"] == pytest.approx(4) and answer["before_clipping"] == ("norm" in clip)
+
+
 def test_one_wrong_element_of_a_large_tensor_is_seen(compare):
     setup = """
         net = nn.Sequential(nn.Linear(4, 700), nn.Linear(700, 700), nn.Linear(700, 1))
@@ -316,13 +335,13 @@ def test_two_of_the_users_own_environments_are_compared(gradmatrix, python_of, t
         ("--torch 1.4,1.5 a.py --lr 1", "go after `--`"),
         ("--torch 1.4,1.5 a.py --with torch==2.0", "cannot choose torch"),
         ("--torch 1.4,1.5 a.py -r b.py", "is not a requirement"),
-        ("--torch 1.4,1.5 a.py -r local.txt", "is not a requirement"),
+        ("--torch 1.4,1.5 a.py -r prose.txt", "is not a requirement"),
     ],
 )
 def test_bad_usage_is_refused_before_anything_runs(arguments, message, tmp_path):
     for name in ("a.py", "b.py", "setup.py"):
         (tmp_path / name).write_text("open('ran', 'w')")
-    (tmp_path / "local.txt").write_text("-e .")
+    (tmp_path / "prose.txt").write_text("-e .\nthe latest einops, please")
     result = call("compare", *arguments.split(), cwd=tmp_path)
     assert result.status == 2 and message in result.text
     assert not (tmp_path / "ran").exists()

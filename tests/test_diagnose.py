@@ -239,7 +239,8 @@ def test_watch_takes_a_model_that_was_compiled_before_it_began(python):
         for _ in range(6):
             optimizer.zero_grad()
             compiled(x).sum().backward()
-    seen.check()
+    seen.check(allow_unchecked=True)
+    assert "torch.compile" in str(seen.diagnosis.unchecked[0])
     assert torch.equal(critic[0].weight.grad, plain)
     """
     result = python(body, "2.16")

@@ -57,7 +57,7 @@ def runs(python_of):
 
 def assert_undisturbed(plain, watched):
     assert (watched["error"], watched["values"]) == (plain["error"], plain["values"])
-    assert not [note for note in watched["unwatched"] if "watcher failed" in note]
+    assert not [part for part in watched["unchecked"] if "failed" in part["what"]]
 
 
 @pytest.mark.slow
@@ -117,7 +117,7 @@ def test_no_fix_in_the_corpus_has_a_finding(python_of):
     assert len(seen) > 150
     for task, watched in zip(tasks, seen, strict=True):
         assert (watched["error"], watched["findings"]) == (None, []), task
-        assert not re.search("watcher failed", str(watched["unwatched"])), task
+        assert not re.search("failed: ", str(watched["unchecked"])), task
 
 
 def test_every_cause_has_a_lesson_that_exists():

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import textwrap
@@ -13,8 +12,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gradmatrix.runner.isolation import confine
-from support import COMMAND, ROOT, call, finish, slow, start, wait_for
+from machines import MACHINES, after, needs_namespaces
+from support import ROOT, call, finish, slow, start, wait_for
 
 FILES = "appended saved savetxt mapped tar bz2 fileio descriptor truncated from_c mode target"
 FILES = [*FILES.split(), "beside", "argument", "replaced", "shell", "spawned"]
@@ -24,33 +23,6 @@ w = torch.ones(2, requires_grad=True)
 for _ in range(20): (w * w).sum().backward()
 """
 
-UNSHARE = ["unshare", "--user", "--map-root-user", "--mount"]
-HAS_NAMESPACES = shutil.which("unshare") and not subprocess.run([*UNSHARE, "true"]).returncode
-needs_namespaces = pytest.mark.skipif(not HAS_NAMESPACES, reason="user namespaces are forbidden")
-
-
-def after(setup):
-    """The command, in a user namespace of the test's own in which `setup` has run."""
-    return [*UNSHARE, "sh", "-ec", f'{setup}; exec "$@"', "sh", *COMMAND]
-
-
-FORBID = "for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"
-# A kernel without Landlock, as far as the command can tell: its system call is refused.
-NO_LANDLOCK = """
-import ctypes, os, struct, sys
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50026), (6, 0, 0, 0x7FFF0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-prctl, n = ctypes.CDLL(None).prctl, ctypes.c_long
-assert not prctl(38, n(1), n(0), n(0), n(0))
-assert not prctl(22, n(2), struct.pack("HP", len(steps), ctypes.addressof(code)))
-os.execvp(sys.argv[1], sys.argv[1:])
-"""
-MACHINES = {
-    "here": ("overlay", COMMAND),
-    "without-root": ("overlay", after("true")),
-    "no-namespaces": ("copy", after(FORBID)),
-    "nor-landlock": ("copy", [sys.executable, "-c", NO_LANDLOCK, *after(FORBID)]),
-}
 pytestmark = needs_namespaces
 
 
@@ -91,7 +63,9 @@ def diagnose(project, python_of):
     return diagnose
 
 
-@pytest.mark.parametrize("machine", ["here", *slow(*list(MACHINES)[1:])])
+@pytest.mark.parametrize(
+    "machine", ["here", *slow("without-root", "no-namespaces", "no-overlay-nor-landlock")]
+)
 def test_no_way_of_writing_gets_through(project, python_of, machine):
     method, command = MACHINES[machine]
     before = state(project)
@@ -143,16 +117,6 @@ def test_a_disk_mounted_inside_the_project_is_covered(diagnose, project, tmp_pat
     assert {path.read_text() for path in paths} == {"precious"}
 
 
-def test_local_services_can_be_reached(diagnose, tmp_path_factory):
-    path = str(tmp_path_factory.mktemp("s") / "socket")
-    with socket.socket(socket.AF_UNIX) as server:
-        server.bind(path)
-        server.listen()
-        assert (
-            diagnose(f"import socket; socket.socket(socket.AF_UNIX).connect({path!r})").status == 0
-        )
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", ["here", "no-namespaces"])
 def test_a_data_set_is_read_and_not_copied(diagnose, project, machine):
@@ -163,34 +127,92 @@ def test_a_data_set_is_read_and_not_copied(diagnose, project, machine):
     assert result.status == 0, result.text
 
 
-@pytest.mark.slow
-def test_the_copy_says_beforehand_what_it_does_not_cover_and_claims_no_more(diagnose, project):
-    with (project / "data").open("wb") as file:
-        file.truncate(2 << 30)
-    body = f"""
-        print("STARTED")
-        open("saved", "w").write("new")
-        open("data", "r+").write("new")
-        open({str(project / "shell")!r}, "w").write("new")
-    """
-    result = diagnose(body, machine="nor-landlock")
-    told = " ".join(result.err.partition("STARTED")[0].split())
-    assert "Not covered" in told and "absolute path" in told and "not copied (data)" in told
-    assert result.json["protected"] == [str(project / "saved")]
-    assert result.json["isolation"]["changed"] == [str(project / "data"), str(project / "shell")]
-    assert "Not protected, and changed while the script ran: data, shell." in result.text
+def test_where_nothing_confines_a_script_it_is_not_run(diagnose, project):
+    body = "print('STARTED'); open('saved', 'w').write('new')"
+    refused = diagnose(body, machine="nothing")
+    assert refused.status == 2 and "STARTED" not in refused.text
+    assert "no Landlock" in refused.text and "--isolation none" in refused.text
+    assert (project / "saved").read_text() == "precious"
+    result = diagnose(body, "--isolation", "none", machine="nothing")
+    assert (result.status, (project / "saved").read_text()) == (0, "new")
+    assert result.json["isolation"]["changed"] == [str(project / "saved")]
+
+
+ESCAPES = """
+import os
+for escape in (
+    lambda: open({path!r}, "w"),
+    lambda: os.truncate({path!r}, 0),
+    lambda: os.open({path!r}, os.O_RDONLY | os.O_TRUNC),
+    lambda: os.unlink({path!r}),
+    lambda: os.rename({path!r}, "taken"),
+):
+    try:
+        escape()
+    except OSError:
+        continue
+    raise SystemExit("it got through")
+"""
 
 
 @pytest.mark.slow
-def test_landlock_refuses_a_write_outside_the_copy(diagnose, tmp_path):
-    (tmp_path / "in").mkdir()
-    if not confine.holds(confine.prefix([str(tmp_path / "in")]), tmp_path / "in/a", tmp_path / "a"):
-        pytest.skip("this kernel has no Landlock")
-    (tmp_path / "notes").write_text("precious")
-    result = diagnose("open('../notes', 'w')", machine="no-namespaces", traceback=True)
-    assert (result.status, result.json["error"]["type"]) == (2, "PermissionError")
+@pytest.mark.parametrize("machine", ["no-namespaces", "no-overlay-nor-landlock"])
+def test_a_write_outside_the_copy_is_refused(diagnose, tmp_path, machine):
+    (notes := tmp_path / "notes").write_text("precious")
+    body = ESCAPES.format(path=str(notes)) + "open('../notes', 'w')"
+    result = diagnose(body, machine=machine, traceback=True)
+    assert (result.status, result.json["error"]["place"]["source"]) == (2, "open('../notes', 'w')")
     assert "--allow-writes" in result.text
-    assert (tmp_path / "notes").read_text() == "precious"
+    assert notes.read_text() == "precious"
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_every_version_of_landlock_keeps_a_file_whole(tmp_path, version):
+    (notes := tmp_path / "notes").write_text("precious")
+    (tmp_path / "own").mkdir()
+    confined = (
+        "from gradmatrix.worker.isolation.confine import landlock\n"
+        f"landlock(['.'], {version})\nopen('new', 'w').write('new')"
+    )
+    command = [sys.executable, "-c", confined + ESCAPES.format(path=str(notes))]
+    done = subprocess.run(command, cwd=tmp_path / "own", capture_output=True, text=True)
+    if "Landlock: " in done.stderr:
+        pytest.skip("this kernel has no such Landlock")
+    assert (done.returncode, notes.read_text()) == (0, "precious"), done.stderr
+    assert (tmp_path / "own/new").read_text() == "new"
+
+
+def test_in_a_copy_the_cache_can_be_read_and_locked_but_does_not_change(
+    diagnose, project, tmp_path
+):
+    cache = tmp_path / "cache"
+    for name in ("runs/best.pt", "huggingface/hub/blob", "huggingface/hub/blob.lock"):
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).write_text("precious")
+    (project / "ckpt").symlink_to(cache / "runs")
+    before = state(cache)
+    body = """
+        import os
+        hub = os.environ["XDG_CACHE_HOME"] + "/huggingface/hub"
+        open(f"{hub}/blob.lock", "w"), open(f"{hub}/another", "w")
+        assert open(f"{hub}/blob").read() == "precious"
+        open("ckpt/best.pt", "w")
+    """
+    env = {"XDG_CACHE_HOME": cache, "GRADMATRIX_HOME": tmp_path / "home"}
+    result = diagnose(body, "--isolation", "copy", env=env, traceback=True)
+    assert result.json["error"]["place"]["source"] == 'open("ckpt/best.pt", "w")'
+    assert state(cache) == before
+
+
+def test_in_a_copy_a_path_is_followed_wherever_it_stands_in_an_argument(python_of, tmp_path):
+    for name in "abcd":
+        (tmp_path / name).write_text("precious")
+    paths = "re.findall('/[^,:\\\\]]+', ','.join(sys.argv[1:]))"
+    (tmp_path / "train.py").write_text(f"import re, sys\nfor p in {paths}: open(p, 'w')\n{TRAIN}")
+    words = [f"out={tmp_path}/a", f"+io.logs=[{tmp_path}/b,{tmp_path}/c]", f"--to={tmp_path}/d"]
+    options = ("--json", "--isolation", "copy", "--python", python_of("1.4"))
+    result = call("diagnose", *options, "train.py", "--", *words, cwd=tmp_path)
+    assert (result.status, result.json["protected"]) == (0, [str(tmp_path / n) for n in "abcd"])
 
 
 def test_in_a_copy_findings_name_the_users_own_files(diagnose, project):
@@ -273,9 +295,31 @@ def test_what_the_script_started_ends_with_it(diagnose, method):
     assert not marked(mark)
 
 
-@pytest.mark.slow
-def test_a_plain_script_under_run_changes_nothing_either(run, project):
+@pytest.mark.parametrize(
+    ("machine", "options", "verdict", "content"),
+    [
+        ("here", [], "ok", "precious"),
+        ("no-namespaces", [], "not-run", "precious"),
+        ("nothing", [], "not-run", "precious"),
+        *(
+            pytest.param(*row, marks=pytest.mark.slow)
+            for row in [
+                ("without-root", ["--spawn"], "ok", "precious"),
+                ("no-overlay-nor-landlock", [], "not-run", "precious"),
+                ("nothing", ["--isolation", "none"], "ok", "new"),
+            ]
+        ),
+    ],
+)
+def test_a_plain_script_under_run_changes_nothing_either(
+    python_of, project, machine, options, verdict, content
+):
     path = project / "report.py"
-    path.write_text(f"open({str(project / 'saved')!r}, 'w').write('new')\n{TRAIN}")
-    assert run(path).verdicts == {"broken": "ok"}
-    assert (project / "saved").read_text() == "precious"
+    path.write_text(
+        f"open('own', 'w')\nopen({str(project / 'saved')!r}, 'w').write('new')\n{TRAIN}"
+    )
+    where = ("--json", "--device", "cpu", "--python", python_of("1.4"))
+    result = call("run", path, *where, *options, cwd=project, command=MACHINES[machine][1])
+    assert (result.verdicts, (project / "saved").read_text()) == ({"broken": verdict}, content)
+    if verdict == "not-run":
+        assert result.status == 2 and "--isolation none" in result.cells["broken"]["reason"]

@@ -196,7 +196,9 @@ def test_hydra_gets_its_overrides_and_its_error_is_seen(stacks):
 def test_a_librarys_bounds_outweigh_our_pins_and_its_own_children_are_followed(stacks):
     packages = ("--torch", "2.16", "--with", "lightning==2.2.5")
     result = stacks("diagnose", "--json", *packages, "with_lightning.py", "--", "2")
-    assert (result.status, result.json["steps"]) == (0, 10), result.err
+    assert (result.status, result.json["steps"], result.json["findings"]) == (2, 10, []), result.err
+    assert all("result of rank 0" in part for part in result.json["unchecked"])
+    assert stacks("diagnose", *packages, "with_lightning.py").status == 0
 
 
 @pytest.mark.slow

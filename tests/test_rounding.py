@@ -240,3 +240,22 @@ def test_expected_is_repeated_only_if_no_variant_agrees_with_it(run, tmp_path, f
     """
     assert run(write_case(tmp_path, body)).verdicts["broken"] == "raises"
     assert len((tmp_path / "mine.py.log").read_text().split()) == calls
+
+
+def test_a_cell_says_when_nothing_was_compared_and_when_it_was_a_near_miss(run, tmp_path):
+    nothing = "def broken(): return {'x': None}\ndef expected(): return {'x': None}\n"
+    cell = run(write_case(tmp_path, nothing, head="")).cells["broken"]
+    assert cell["reason"].startswith("nothing was compared")
+    near = """
+        def broken(): return through(leaf(0.5, 2.0, dtype=torch.float64), torch.exp)
+        def expected(): return [(math.exp(x + 1e-4) - math.exp(x)) / 1e-4 for x in (0.5, 2.0)]
+    """
+    cell = run(write_case(tmp_path, near, head=HEAD)).cells["broken"]
+    assert cell["verdict"] == "silent-wrong"
+    assert "off by only 5e-05" in cell["reason"] and 'CASE["rtol"]' in cell["reason"]
+
+
+def test_a_log_line_about_a_missing_cuda_runtime_is_noise(run, tmp_path):
+    line = "W0101 12:00:00.000000 7 torch/utils/cpp_extension.py:1] No CUDA runtime is found"
+    body = f"def broken():\n    __import__('os').write(2, b{line!r})\n    return gradient()\n"
+    assert run(write_case(tmp_path, body)).verdicts == {"broken": "ok"}

@@ -99,6 +99,13 @@ CASES = {
         (HIT, "with torch.autocast('cuda'):\n with torch.no_grad(): t = net(x)\n y = net(x)"),
         (OPEN, "with torch.autocast('cuda'):\n with torch.no_grad(): t = ema(x)\n y = net(x)"),
         (NONE, "with torch.no_grad():\n with torch.autocast('cuda'): y = net(x)"),
+        *(
+            (NONE, f"with {first}:\n net(x)\nwith torch.autocast('cpu'): y = net(x)\ny.backward()")
+            for first in (
+                "torch.no_grad(), torch.autocast('cpu')",
+                "torch.autocast('cpu'), torch.no_grad()",
+            )
+        ),
     ],
     "norm_third_order": [
         (

@@ -9,9 +9,8 @@ from gradmatrix.errors import GradmatrixError
 from gradmatrix.runner import targets
 from gradmatrix.runner.isolation.guard import guarding
 from gradmatrix.runner.request import Request
-from gradmatrix.runner.scripts import Ending, launch, script_at
+from gradmatrix.runner.scripts import UNTOUCHED, Ending, launch, script_at
 from gradmatrix.runner.supply import Interpreter
-from gradmatrix.tools.compare.runs import TOOL
 from support import call, snapshot
 
 HEAD = """
@@ -30,7 +29,7 @@ def train():
 def run(python_of, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(body, *args, release="1.4", name="train.py", tool=TOOL):
+    def run(body, *args, release="1.4", name="train.py", tool=UNTOUCHED):
         (tmp_path / name).write_text(HEAD + textwrap.dedent(body))
         python = python_of(release)
         interpreter = Interpreter(targets.of_interpreter(str(python)), python)

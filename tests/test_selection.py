@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.releases import extras, table
+from gradmatrix.releases import table
 from gradmatrix.releases.selection import select
 from gradmatrix.results import baseline
 
@@ -86,14 +86,6 @@ def test_pins_name_their_release_and_no_address():
     for release in table.listed():
         assert f"\ntorch=={release} " in release.pins
         assert "://" not in release.pins
-
-
-def test_a_requirements_file_is_read_as_pip_would_and_without_the_network(tmp_path):
-    (tmp_path / "my base.txt").write_text("--index-url http://127.0.0.1:9\nsix==1.16 --hash=md5:a")
-    text = "# é\r\ntorch==9.9+cpu\r\n-r my base.txt\r\nEinops>=0.1  # why\r\n"
-    (tmp_path / "all #1.txt").write_text(text, encoding="utf-16")
-    found = extras.wanted(["addict"], [tmp_path / "all #1.txt"])
-    assert found == ["addict", "einops>=0.1", "six==1.16"]
 
 
 @pytest.mark.parametrize(

@@ -225,9 +225,27 @@ def test_a_users_run_has_a_site_in_which_their_text_stays_text(page, run, tmp_pa
     expect(page.locator("svg.graph")).to_be_visible()
 
 
+TYPE_EARLY = """
+new MutationObserver((_, observer) => {
+  const box = document.querySelector('form input[name="q"]');
+  if (box) { box.value = "trace"; observer.disconnect(); }
+}).observe(document, { childList: true, subtree: true });
+"""
+
+
+def test_text_that_is_typed_before_the_script_runs_counts(page):
+    page.add_init_script(TYPE_EARLY)
+    page.goto((REPORTS / "operators.html").as_uri())
+    expect(page.locator('[id="torch.trace"]')).to_be_visible()
+    expect(page.locator('[id="torch.sin"]')).to_be_hidden()
+    page.goto(INDEX)
+    assert "trace_tall_matrix" in cases_shown(page) and len(cases_shown(page)) < 20
+
+
 def test_an_operators_history_is_found_by_search_and_by_link(page):
     page.goto(INDEX)
     page.get_by_role("link", name="Operators").click()
+    page.wait_for_url("**/operators.html")
     page.get_by_label("Operator", exact=True).fill("F.scaled_dot")
     expect(page.get_by_role("status")).to_contain_text("1 of")
     opened = page.locator("#operators > details[open]")

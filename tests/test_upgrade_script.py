@@ -56,8 +56,11 @@ def test_the_answer_comes_first_and_says_what_was_not_checked(upgrade, tmp_path)
         "Not replayed: 2 calls",
         "gradmatrix compare",
         "== Not replayed ==",
+        "add --allow-unchecked",
     ]
-    assert result.status == 0 and re.search(".*".join(order), result.text), result.text
+    assert result.status == 2 and re.search(".*".join(order), result.text), result.text
+    assert "train.py:16: The inside of TorchScript" in result.text
+    assert upgrade("1.4", "1.4", body, "--allow-unchecked").status == 0
     assert "Half at train.py:11" in result.text and "TorchScript" in result.text
     assert max(map(len, result.out.splitlines())) <= 80
     assert list(snapshot(tmp_path)) == ["train.py"]

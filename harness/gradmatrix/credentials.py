@@ -17,7 +17,7 @@ _NAME = re.compile(rf"(?i)(?<![a-z])({_WORD})(?![a-z])|(token|secret|password)$"
 """`hf-token`, `API_KEY` and `authToken` match, and `max_tokens` and `tokenizer` do not."""
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(\w+[-_.]){0,3}[a-zA-Z\d+=]{20,}[\w+=.-]*")
 _IN_ANY_TEXT = [
-    re.compile(r"(?P<before>://)[^/\s'\"`]+(?=@)"),
+    re.compile(r"(?P<before>://|(https?|ssh):/)[^/\s'\"`]+(?=@)"),
     re.compile(rf"(?i)(?P<before>[?&][\w-]*({_WORD}|sig|signature)=)[^&\s'\"`]+"),
     re.compile(r"(?P<before>\bBearer )[\w.~+/=-]{12,}"),
     re.compile(

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gradmatrix.releases import extras, resolve, uv
 from gradmatrix.releases.extras import OF_THE_RELEASE, TIED_TO_TORCH, Wanted
+from gradmatrix.releases.installed import Base
 
 Locked = dict[str, dict[str, Any]]
 """uv's record of each package that it chose, by name."""
@@ -29,18 +27,8 @@ _PKG_RESOURCES_UNTIL = "80.9.0"
 
 
 @dataclass(frozen=True)
-class Base:
-    """An environment that a layer lies on."""
-
-    name: str
-    python: Path
-
-
-@dataclass(frozen=True)
 class Choice:
     base: Base
-    present: Mapping[str, str]
-    """The version of each package that the environment has."""
     locked: Locked
     lines: list[str]
     """The same as requirements: pins, paths and URLs."""
@@ -55,35 +43,6 @@ class Choice:
         """The packages that come from the user's own folders and files."""
         pairs = self.locked.items()
         return [n for n, each in pairs if "directory" in each or "path" in each.get("archive", {})]
-
-
-def present_in(base: Base) -> dict[str, str]:
-    frozen = uv.call(["pip", "list", "--python", base.python, "--format", "freeze"]).split()
-    return {canonicalize_name(name): version for name, version in (f.split("==") for f in frozen)}
-
-
-def _requirements(base: Base, name: str, present: Mapping[str, str]) -> list[str]:
-    """What the installed build asks of the packages that a layer could replace."""
-    shown = uv.call(["pip", "show", "--python", base.python, name])
-    folders = re.findall(r"^Location: (.*)", shown, re.MULTILINE)
-    listed = (each.requires or [] for each in metadata.distributions(name=name, path=folders))
-    return [
-        text
-        for text in next(listed, [])
-        if (needed := canonicalize_name(Requirement(text).name)) in present
-        and not re.search("torch|triton|nvidia|cuda", needed)
-    ]
-
-
-def _stand_in(folder: Path, base: Base, name: str, present: Mapping[str, str]) -> str:
-    """A requirement for the installed build, which the index may not have. It is never built."""
-    needs = [text for text in _requirements(base, name, present) if "extra" not in text]
-    fields = {"name": name, "version": present[name], "dependencies": needs}
-    project = folder / name / "pyproject.toml"
-    project.parent.mkdir(exist_ok=True)
-    lines = (f"{key} = {json.dumps(value)}" for key, value in fields.items())
-    project.write_text("\n".join(["[project]", *lines]), "utf-8")
-    return f"{name} @ {project.parent.as_uri()}"
 
 
 def _with_torch_bounds(package: str) -> str:
@@ -147,18 +106,11 @@ def _with_files(
     return lines, {p["name"]: p for p in locked if p["name"] not in stand_ins}, sources, dropped
 
 
-def _choose(
-    base: Base,
-    present: Mapping[str, str],
-    wanted: Wanted,
-    theirs: Locked,
-    index: uv.Index,
-    folder: Path,
-) -> Choice:
+def _choose(base: Base, wanted: Wanted, theirs: Locked, index: uv.Index, folder: Path) -> Choice:
     """Versions that are installed, or else chosen for another environment, are kept if they fit."""
-    named = set(map(extras.name_of, wanted.packages))
+    present, named = base.present, set(map(extras.name_of, wanted.packages))
     fixed = [name for name in OF_THE_RELEASE if name in present and name not in named]
-    stand_ins = {name: _stand_in(folder, base, name, present) for name in fixed}
+    stand_ins = {name: base.stand_in(name, folder) for name in fixed}
     requirements = [*map(_with_torch_bounds, wanted.packages), *stand_ins.values()]
     versions = {name: each["version"] for name, each in theirs.items() if "version" in each}
     taken = {name: version for name, version in versions.items() if name not in present}
@@ -170,8 +122,8 @@ def _choose(
         requirements.append("setuptools")
         liked["setuptools"] = _PKG_RESOURCES_UNTIL
     bounds = ["numpy<2"] if Version(present.get("torch", "9")) < _NUMPY_2_FROM else []
-    common: list[str | Path] = ["--python", base.python]
-    common += ["--constraints", resolve.listing(folder / "bounds.txt", bounds)]
+    where: list[str | Path] = [base.offer(folder), "--python", base.python]
+    common = [*where, "--constraints", resolve.listing(folder / "bounds.txt", bounds)]
     common += [f"--only-binary={name}" for name in taken if "wheels" in theirs[name]]
     common += ["--only-binary=:all:"] * wanted.only_wheels
     if not wanted.by_name:
@@ -180,17 +132,17 @@ def _choose(
         lines, locked, sources, dropped = _with_files(
             wanted, requirements, stand_ins, liked, [*common, *as_pip], index, folder
         )
-        return Choice(base, present, locked, lines, sources, dropped, as_pip)
+        return Choice(base, locked, lines, sources, dropped, as_pip)
     # uv reads its preferences only from a list of pins, and says what has wheels only in a lock.
     text = resolve.pinned(folder, requirements, [*common, *_preferring(folder, liked)], index)
     lines = [f"{name}=={v}" for name, v in _pins(text.splitlines()).items() if name not in fixed]
-    lock = resolve.lock(folder, lines, ["--python", base.python, "--no-deps"], index)
-    return Choice(base, present, {each["name"]: each for each in lock}, lines)
+    lock = resolve.lock(folder, lines, [*where, "--no-deps"], index)
+    return Choice(base, {each["name"]: each for each in lock}, lines)
 
 
 def agreed(bases: Sequence[Base], wanted: Wanted, index: uv.Index, folder: Path) -> list[Choice]:
     """The oldest torch has the fewest versions to choose from, so it chooses first."""
-    present = [present_in(base) for base in bases]
+    present = [base.present for base in bases]
     order = sorted(range(len(bases)), key=lambda n: Version(present[n].get("torch", "0")))
     found: dict[int, Choice] = {}
     theirs: Locked = {}
@@ -201,7 +153,7 @@ def agreed(bases: Sequence[Base], wanted: Wanted, index: uv.Index, folder: Path)
             own[name].get("version") != theirs[name].get("version") for name in shared
         ):
             try:
-                found[n] = _choose(bases[n], present[n], wanted, theirs, index, folder)
+                found[n] = _choose(bases[n], wanted, theirs, index, folder)
             except uv.UvError as error:
                 beside = f"beside torch {present[n].get('torch')}, "
                 raise uv.UvError(beside + str(error)) from error

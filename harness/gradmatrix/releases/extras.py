@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +19,9 @@ from gradmatrix.releases import resolve, table, uv
 OF_THE_RELEASE = ("torch", "torchvision")
 TIED_TO_TORCH = ("torchaudio", "torchtext")
 """Each of these fits one release of torch, so a version from a file would fit only one side."""
+_UNREADABLE = re.compile(
+    r"^(Couldn't parse|Error parsing|Unexpected|Failed to read)|script metadata"
+)
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,14 @@ def name_of(requirement: str) -> str:
 
 
 def _names_an_index(file: str) -> bool:
-    """uv refuses two indexes as soon as it has read the files. It fetches and builds nothing."""
+    """uv refuses two indexes as soon as it has read the files. With no Python, it builds nothing."""
     with tempfile.TemporaryDirectory() as folder:
         other = resolve.listing(Path(folder, "other.txt"), ["--index-url https://index.invalid"])
-        options = ["--offline", "--no-build", "--no-deps", "--no-cache", "--no-config"]
+        options = ["--python", f"{folder}/none", "--offline", "--no-cache", "--no-config"]
         try:
-            uv.call(
-                ["pip", "compile", other, Path(file).as_uri(), "--python", sys.executable, *options]
-            )
+            uv.call(["pip", "compile", other, Path(file).as_uri(), *options])
         except uv.UvError as error:
-            if re.match(
-                r"Couldn't parse|Error parsing|Unexpected|Failed to read|.*PEP 723", str(error)
-            ):
+            if _UNREADABLE.search(str(error)):
                 raise GradmatrixError(
                     f"{file}: something in it is not a requirement as pip reads them ({error})."
                 ) from error

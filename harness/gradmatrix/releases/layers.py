@@ -13,8 +13,9 @@ from packaging.requirements import Requirement
 from gradmatrix.errors import UnavailableError
 from gradmatrix.releases import choosing, resolve, store, uv
 from gradmatrix.releases.build import Site, building
-from gradmatrix.releases.choosing import Base, Choice
+from gradmatrix.releases.choosing import Choice
 from gradmatrix.releases.extras import OF_THE_RELEASE, TIED_TO_TORCH, Wanted
+from gradmatrix.releases.installed import Base
 
 
 def folder_of(
@@ -40,17 +41,19 @@ def _install(
     layer = draft / "layer"
     layer.mkdir()
     left_out = sorted({*choice.locked, *choice.dropped} - {*names})
-    tied = [pin for pin in choice.lines if pin.partition("==")[0] in TIED_TO_TORCH]
+    decided = [
+        line for line in choice.lines if line.split("==")[0] in TIED_TO_TORCH or " @ git+" in line
+    ]
     sources = [*choice.sources, resolve.listing(draft / "chosen.txt", choice.lines)]
     command: list[str | Path] = ["pip", "install", "--no-deps", "--python", choice.base.python]
     command += ["--target", layer, *(word for each in sources for word in ("-r", each))]
     command += ["--excludes", resolve.listing(draft / "left-out.txt", left_out)]
-    command += ["--overrides", resolve.listing(draft / "tied.txt", tied)]
+    command += ["--overrides", resolve.listing(draft / "decided.txt", decided)]
     # uv would otherwise take its last build of a folder, whatever was edited since.
     command += [f"--refresh-package={name}" for name in names if name in choice.local]
     if names:
         uv.call([*command, *choice.options], index)
-    torch = choice.present.get("torch", "0")
+    torch = choice.base.present.get("torch", "0")
     for package in metadata.distributions(path=[str(layer)]):
         # The user's own package may pin torch, as their file does.
         needed = not package.read_text("direct_url.json") and torch_needed_by(package, torch)
@@ -62,7 +65,7 @@ def _install(
 
 def _lacking(choice: Choice) -> list[str]:
     """What the environment does not have. A package from a URL is never the one that it has."""
-    pins = {f"{name}=={version}" for name, version in choice.present.items()} & {*choice.lines}
+    pins = {f"{name}=={version}" for name, version in choice.base.present.items()} & {*choice.lines}
     had = {pin.partition("==")[0] for pin in pins}
     return [name for name in choice.locked if name not in had and name not in choice.local]
 

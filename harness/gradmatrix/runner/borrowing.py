@@ -15,8 +15,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.releases import choosing, extras, layers, uv
+from gradmatrix.releases import extras, layers, uv
 from gradmatrix.releases.extras import Wanted
+from gradmatrix.releases.installed import Base
 from gradmatrix.runner import packages
 from gradmatrix.runner.isolation.guard import Guard
 from gradmatrix.runner.scripts import Outcome
@@ -65,7 +66,7 @@ def lent(guard: Guard, ran: Outcome, to: Interpreter, progress: Progress) -> Int
     ours = [*map(str, to.layers), str(guard.scratch)]
     sites = [site for site in ran.sites if not site.startswith(tuple(ours))]
     installed = {_name(each): each for each in reversed([*metadata.distributions(path=sites)])}
-    present = choosing.present_in(choosing.Base(to.target.name, to.python))
+    present = Base(to.target.name, to.python).present
     present |= {_name(e): e.version for e in metadata.distributions(path=[*map(str, to.layers)])}
     of_torch = {*extras.OF_THE_RELEASE, *extras.gpu_libraries()}
     withheld = {top for name in of_torch & installed.keys() for top in _top_level(installed[name])}

@@ -20,8 +20,8 @@ import msgspec
 from gradmatrix.errors import GradmatrixError, UnavailableError
 from gradmatrix.locations import home
 from gradmatrix.releases import build, layers, uv
-from gradmatrix.releases.choosing import Base
 from gradmatrix.releases.extras import Wanted
+from gradmatrix.releases.installed import Base
 from gradmatrix.runner.isolation.guard import Guard
 from gradmatrix.runner.supply import Interpreter, Progress
 
@@ -122,4 +122,5 @@ def added(
 
 
 def main(folder: str) -> None:
+    del os.environ["PYTHONPATH"]  # It is this Python's, and packages are built with another.
     Path(folder, _ANSWER).write_bytes(msgspec.json.encode(_work(Path(folder))))

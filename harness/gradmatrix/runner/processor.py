@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import platform
 from contextlib import suppress
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from gradmatrix.results import Environment
 
+_CPUINFO = Path("/proc/cpuinfo")
 _INSTRUCTIONS = ("avx2", "avx512f", "avx512_bf16", "avx512_fp16", "amx_tile", "sve", "bf16")
 _CHOOSING_KERNELS = (
     "ATEN_CPU_CAPABILITY",
@@ -23,10 +23,9 @@ _CHOOSING_KERNELS = (
 )
 
 
-@cache
 def facts() -> dict[str, str]:
     """What Linux says of the first core. Elsewhere there is only a name."""
-    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as file:
+    with suppress(OSError), _CPUINFO.open(encoding="utf-8") as file:
         rows = (line.partition(":") for line in takewhile(str.strip, file))
         wanted = ("model name", "cpu family", "model", "CPU part", "flags", "Features")
         return {name.strip(): value.strip() for name, _, value in rows if name.strip() in wanted}

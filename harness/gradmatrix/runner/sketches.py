@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from array import array
 
 import msgspec
@@ -24,6 +25,16 @@ def distance(one: Sketch | None, other: Sketch | None) -> float:
     if (one.size, one.broken) != (other.size, other.broken):
         return math.inf
     return math.dist(array("d", one.sums), array("d", other.sums))
+
+
+def factor(one: Sketch | None, other: Sketch | None) -> float | None:
+    """The number by which the first must be multiplied to give the second, if there is one."""
+    if not (one and other and one.norm and other.norm) or not math.isfinite(distance(one, other)):
+        return None
+    ones, others = array("d", one.sums), array("d", other.sums)
+    found = math.copysign(other.norm / one.norm, sum(map(operator.mul, ones, others)))
+    rest = math.dist([found * each for each in ones], others)
+    return found if rest < min(0.02 * other.norm, 0.02 * distance(one, other)) else None
 
 
 def norm(*sketches: Sketch | None) -> float:

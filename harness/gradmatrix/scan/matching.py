@@ -144,11 +144,12 @@ class Matcher:
             level, conditions = self._call(term, use, at), term.conditions
             if use.assigned and use.base is None and "assigned" not in words and "." in term.name:
                 return NO
-        for word, other in conditions:
-            if level:
-                level = min(
-                    level, self._related(word, other, use, at) if other else _alone(word, use, at)
-                )
+        for n, (word, other) in enumerate(conditions):
+            block = next((pattern for w, pattern in conditions[n + 1 :] if w == "inside"), None)
+            if level and other:
+                level = min(level, self._related(word, other, use, at, block))
+            elif level:
+                level = min(level, _alone(word, use, at))
         return level
 
     def _call(self, term: Term, use: Use, at: Use) -> Level:
@@ -210,7 +211,17 @@ class Matcher:
                 for each in lifetimes.aliases(handle):
                     yield from (r for r in islice(each.readers, _MOST_SITES) if r.arguments)
 
-    def _related(self, word: str, other: Pattern, use: Use, at: Use) -> Level:
+    def _share(self, block: Pattern | None, one: Use, other: Use) -> bool:
+        """Whether one and the same block of this kind covers both, if a kind is given."""
+        if block is None:
+            return True
+        common = {*self._contexts(one)} & {*self._contexts(other)}
+        return any(each in self.find(block) for context in common for each in resolved(context))
+
+    def _related(
+        self, word: str, other: Pattern, use: Use, at: Use, block: Pattern | None
+    ) -> Level:
+        """An order that is asked for inside a `block` must hold within one such block."""
         if word == "unless":
             return Level(YES - self._meets(other, use, at))
         found = self.find(other)
@@ -224,13 +235,18 @@ class Matcher:
             return _best(found.get(each, NO) for each in lifetimes.takers(use) if each is not at)
         if word == "again":
             later = (each for each in self._around(other, use) if each[0].order > use.order)
-            return _best(level for _, call, level in later if _same_weights(use, call))
+            return _best(
+                level
+                for _, call, level in later
+                if _same_weights(use, call) and self._share(block, use, call)
+            )
         if word == "across":
             return _best(n for s, _, n in self._around(other, use) if lifetimes.outlives(use, s))
         near = [
             (s.order - site.order, n)
             for site in _sites(use)
-            for s, _, n in self._around(other, site)
+            for s, each, n in self._around(other, site)
+            if word == "without" or self._share(block, use, each)
         ]
         if word == "without":
             return Level(YES - _best(level for _, level in near))

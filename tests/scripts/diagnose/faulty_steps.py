@@ -342,3 +342,32 @@ def a_skip_connection_that_is_rectified_too():
     skip = hidden = mlp()(batch())
     hidden = torch.relu_(hidden)  # at
     (mlp()(hidden) + skip).sum().backward()  # used
+
+
+def gradients_left_off():
+    """left-off 1.4"""
+    model = mlp()
+    torch.set_grad_enabled(False)  # at
+    model(batch()).mean().backward()  # backward
+
+
+def a_part_that_the_loss_does_not_depend_on():
+    """no-effect 1.4"""
+    model = mlp()
+    train(model, lambda x: model(x) * torch.zeros(4) + 1)  # at
+
+
+def every_unit_dead():
+    """saturated 1.4"""
+    model = mlp()
+    train(model, lambda x: torch.relu(model(x) - 99) + 1)  # at
+
+
+def a_penalty_through_backward_with_create_graph():
+    """create-graph 1.4"""
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        x = batch().requires_grad_()
+        model(x).sum().backward(create_graph=True)  # at
+        update(optimizer, x.grad.norm().pow(2))

@@ -1,7 +1,7 @@
 """Loops with several optimizers and nothing wrong. Each returns what it trained."""
 
 import torch
-from pieces import STEPS, batch, mlp, sgd, update
+from pieces import STEPS, batch, mlp, sgd, since, update
 from torch import nn
 
 
@@ -145,3 +145,33 @@ def autoencoder_with_a_penalty_on_the_code():
             optimizer.step()
             optimizer.zero_grad()
     return encoder, decoder
+
+
+def gan_that_drops_the_other_losss_gradient_before_either_step():
+    generator, critic = mlp(), mlp()
+    first, second = sgd(generator), sgd(critic)
+    for _ in STEPS:
+        fake = generator(batch())
+        own, other = critic(fake).mean(), critic(fake.detach()).pow(2).mean()
+        first.zero_grad()
+        own.backward()
+        second.zero_grad()
+        other.backward()
+        second.step()
+        first.step()
+    return generator, critic
+
+
+@since(2, 3)
+def scaled_gradients_that_share_one_buffer():
+    model = mlp()
+    optimizer, scaler = sgd(model), torch.amp.GradScaler("cpu")
+    sizes = [p.numel() for p in model.parameters()]
+    for parameter, part in zip(model.parameters(), torch.zeros(sum(sizes)).split(sizes)):
+        parameter.grad = part.view_as(parameter)
+    for _ in STEPS:
+        optimizer.zero_grad(set_to_none=False)
+        scaler.scale(model(batch()).pow(2).mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    return model

@@ -61,9 +61,12 @@ def _used(place: Place) -> str:
 def leads(answer: Answer, scripts: Sequence[Script], targets: Sequence[Target]) -> list[Lead]:
     """Cases whose APIs the code uses, and whose published verdicts would give this symptom."""
     sheets = [sheet for target in targets if (sheet := baseline.nearest(str(target), "cpu"))]
-    if len(sheets) != len(targets):
+    difference = answer.deciding.difference
+    # An edit that scales every gradient has explained itself.
+    scaled = len(scripts) > 1 and difference and (difference.factor() or difference.factor(True))
+    if len(sheets) != len(targets) or scaled:
         return []
-    error = None if answer.deciding.difference else next(filter(None, answer.deciding.errors), None)
+    error = None if difference else next(filter(None, answer.deciding.errors), None)
     symptoms = _NO_NUMBERS if error else _OTHER_NUMBERS
     told: dict[str, str] = {}
     old, new = sheets[0], sheets[-1]

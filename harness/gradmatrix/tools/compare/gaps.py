@@ -8,7 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gradmatrix.runner.sketches import distance, norm, ratio
+import msgspec
+
+from gradmatrix.runner.sketches import distance, factor, norm, ratio
 from gradmatrix.tools.compare.recording import Recording, Stepped
 
 _FLOOR = 1e-3
@@ -60,6 +62,8 @@ class Gap:
     norms: tuple[float | None, float | None]
     finite: tuple[bool, bool]
     stepped: tuple[bool, bool] = (True, True)
+    factors: tuple[float | None, float | None] = (None, None)
+    """From the first side's gradient to the second's: as it is here, and as backward left it."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class Group:
     steps_done: int
     error: float
     gaps: tuple[Gap, ...]
+    before_clipping: bool = False
 
     @property
     def informative(self) -> bool:
@@ -103,6 +108,7 @@ def _group(step: int, pairs: Sequence[tuple[Stepped, Stepped]]) -> Group:
             (old.norm if old else None, new.norm if new else None),
             (not (old and old.broken), not (new and new.broken)),
             (one.time >= 0, other.time >= 0),
+            (factor(old, new), factor(one.raw, other.raw)),
         )
         gaps.append(gap)
     first, second = pairs[0]
@@ -125,6 +131,10 @@ def _left_out(stepped: Stepped) -> Stepped:
     )
 
 
+def _unclipped(stepped: Stepped) -> Stepped:
+    return msgspec.structs.replace(stepped, gradient=stepped.raw, update=None)
+
+
 def groups(first: Recording, second: Recording, whole: bool) -> Iterator[Group]:
     """`whole`: both ran to their end, so a tensor that one never stepped is not merely late."""
     for step in range(1, min(first.steps, second.steps) + 1):
@@ -136,7 +146,12 @@ def groups(first: Recording, second: Recording, whole: bool) -> Iterator[Group]:
         for key, one in ones.items():
             if key in others:
                 together[one.time, others[key].time].append((one, others[key]))
-        yield from (_group(step, pairs) for pairs in together.values())
+        for pairs in together.values():
+            # Clipping can hide a difference, and can make one, so both moments are compared.
+            if clipped := [pair for pair in pairs if all(each.clipped for each in pair)]:
+                raw = _group(step, [(_unclipped(one), _unclipped(other)) for one, other in clipped])
+                yield replace(raw, optimizer=f"{raw.optimizer}, unclipped", before_clipping=True)
+            yield _group(step, pairs)
 
 
 @dataclass(frozen=True)
@@ -146,6 +161,13 @@ class Difference:
     of: int
     in_update: bool = False
     """The gradients agree, but the optimizer did something else with them."""
+
+    def factor(self, as_backward_left_them: bool = False) -> float | None:
+        """If one number turns each of the first side's gradients into the second's."""
+        found = [gap.factors[as_backward_left_them] or math.nan for gap in self.group.gaps]
+        several = sum(math.prod(gap.shape) for gap in self.group.gaps) > 1
+        alike = all(math.isclose(each, found[0], rel_tol=0.01) for each in found)
+        return statistics.median(found) if several and alike and not self.in_update else None
 
 
 def _picked(group: Group, limit: float, in_update: bool = False) -> Iterator[Difference]:

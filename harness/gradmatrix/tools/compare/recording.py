@@ -29,6 +29,9 @@ class Stepped(msgspec.Struct, frozen=True):
     """Tensors that were stepped together share it."""
     steps_done: int
     update: Sketch | None = None
+    raw: Sketch | None = None
+    """The gradient before torch's own clipping if it was `clipped`, or else as backward left it."""
+    clipped: bool = False
 
 
 class Traced(msgspec.Struct, frozen=True):

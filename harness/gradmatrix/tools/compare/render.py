@@ -60,15 +60,24 @@ def _forward(forward: Forward) -> str:
     return f"The forward pass already differed, first at {forward.where}{amount}."
 
 
-def _difference(seen: Pass, difference: Difference) -> Iterator[str]:
+def _difference(seen: Pass, difference: Difference, labels: Sequence[str]) -> Iterator[str]:
     share = f"{len(difference.group.gaps)} of an optimizer's {counted(difference.of, 'parameter')}"
     what = (
         "the gradients agree, but the updates differ"
         if difference.in_update
         else "gradients differ"
     )
+    what += " before clipping" * difference.group.before_clipping
     yield from _say(f"At step {difference.group.step}, in {seen.precision}, {what} for {share}:")
     yield from _table(difference)
+    if factor := difference.factor() or difference.factor(as_backward_left_them=True):
+        when = "" if difference.factor() else " before the script clipped or changed them"
+        larger, smaller = labels[::-1] if abs(factor) >= 1 else labels
+        yield from _say(
+            f"They differ by a constant factor of {max(factor, 1 / factor, key=abs):.4g}{when}: "
+            f"those of {larger} are that many times those of {smaller}. Look at how the loss is "
+            "scaled, summed or averaged."
+        )
     if seen.forward and not difference.in_update:
         yield from _say(_forward(seen.forward))
 
@@ -83,7 +92,7 @@ def _error(label: str, error: Failure) -> Iterator[str]:
 
 def _pass(seen: Pass, labels: Sequence[str], deciding: bool) -> Iterator[str]:
     if seen.difference:
-        yield from _difference(seen, seen.difference)
+        yield from _difference(seen, seen.difference, labels)
     elif seen.verdict is Verdict.SAME:
         yield from _say(
             f"In {seen.precision}, {counted(seen.tensors, 'gradient')} over "
@@ -158,6 +167,8 @@ def fields(answer: Answer, leads: Sequence[Lead]) -> dict[str, Any]:
         "sides": answer.labels,
         "step": difference.group.step if difference else None,
         "in": ("update" if difference.in_update else "gradient") if difference else None,
+        "before_clipping": difference and difference.group.before_clipping,
+        "factor": difference and (difference.factor() or difference.factor(True)),
         "parameters": [_parameter(gap) for gap in difference.group.gaps] if difference else [],
         "forward": asdict(seen.forward) if seen.forward else None,
         "cases": [asdict(lead) for lead in leads],

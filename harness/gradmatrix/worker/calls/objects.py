@@ -126,11 +126,14 @@ def models_spared() -> Iterator[None]:
     )
     gradients = [(p, p.grad) for p in parameters.values() if type(p) is torch.nn.Parameter]
     statistics = [(b, b.detach().clone()) for b in buffers.values() if type(b) is torch.Tensor]
+    tables = [(t, dict(t)) for m in modules for t in (vars(m), vars(m).get("_buffers", {}))]
     for parameter, _ in gradients:
         parameter.grad = None
     try:
         yield
     finally:
+        for table, before in tables:
+            table.update(before)
         for parameter, gradient in gradients:
             parameter.grad = gradient
         for buffer, values in statistics:

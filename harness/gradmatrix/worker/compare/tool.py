@@ -23,6 +23,7 @@ from gradmatrix.worker.script.sketch import NARROW, WIDE, flat, sketch
 _MOST_TRACED = 3000
 """Entries of each kind in one step: a rollout may call a module a million times."""
 _MOST_TENSORS = 4
+_CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
 _NEGLIGIBLE = 1e-9
 """Of the largest gradient. Below it, an element is rounding error, whose sign Adam would follow."""
 
@@ -50,6 +51,8 @@ class Recorder(execution.Tool):
         self.closure: list[Known] | None = None
         """The parameters of the step under way."""
         self.evaluations: list[list[dict[str, Any]]] = []
+        self.raw: dict[int, dict[str, Any]] = {}
+        """By parameter, its gradient as torch's clipping found it, or else as backward left it."""
 
     def install(self) -> None:
         # TF32 rounds like half precision, and releases differ on whether it is the default.
@@ -61,6 +64,8 @@ class Recorder(execution.Tool):
         self.batches.install()
         for name in ("from_numpy", "tensor", "as_tensor"):
             hooks.stand_in(torch, name, self._made)
+        for owner, name in itertools.product((torch.nn.utils, torch.nn.utils.clip_grad), _CLIPPING):
+            hooks.stand_in(owner, name, self._clip)
         call = torch.nn.Module.__call__
 
         def __call__(module: Any, /, *args: Any, **named: Any) -> Any:
@@ -122,6 +127,15 @@ class Recorder(execution.Tool):
             self._trace("input", f"the tensor made at {_line()}", tensor)
         return tensor
 
+    def _clip(self, original: Any, /, parameters: Any, *args: Any, **named: Any) -> Any:
+        listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+        self._note_raw([p for p in listed if not self.raw.get(id(p), {}).get("clipped")], True)
+        return original(listed, *args, **named)
+
+    def _note_raw(self, tensors: list[Any], clipped: bool) -> None:
+        for tensor in (each for each in tensors if each.grad is not None):
+            self.raw[id(tensor)] = {"raw": sketch(tensor.grad, WIDE), "clipped": clipped}
+
     def _enter_model(self, module: Any, inputs: Any) -> None:
         self._check_stray()
         with hooks.paused():
@@ -152,6 +166,8 @@ class Recorder(execution.Tool):
             yield
         finally:
             self.passes -= 1
+        if call.function == "backward" and not call.nested and steps.optimizers():
+            self._note_raw([t for t in self.leaves if isinstance(t, torch.nn.Parameter)], False)
         if self.closure is not None and not (call.nested or call.create_graph):
             # L-BFGS goes on to points that its line search chooses, which cannot be made equal.
             self.evaluations.append([] if self.evaluations else self._gradients(self.closure))
@@ -192,7 +208,8 @@ class Recorder(execution.Tool):
         self.weights.meet(tensors, f"{type(optimizer).__name__}'s parameter")
         known = self.weights.known
         group = list({id(t): known[id(t)] for t in tensors if id(t) in known}.values())
-        records = self._gradients(group)
+        pairs = zip(self._gradients(group), group)
+        records = [{**record, **self.raw.pop(id(each.tensor), {})} for record, each in pairs]
         before = [each.tensor.data.clone() for each in group] if self.settings.double else []
         self.closure, self.evaluations = group, []
         try:

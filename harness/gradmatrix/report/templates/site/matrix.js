@@ -220,18 +220,19 @@ function readForm() {
   state = Object.fromEntries(FILTERS.map((name) => [name, form.elements[name].value]));
 }
 
-function load() {
+// At the start there is no event, and what was typed before this script ran must stay.
+function load(event) {
   const query = new URLSearchParams(location.hash.slice(1));
   for (const name of FILTERS) {
     const field = form.elements[name];
-    field.value = query.get(name) ?? "";
+    field.value = query.get(name) ?? (event ? "" : field.value);
     if (field.selectedIndex === -1) field.value = "";
   }
   readForm();
   state.cell = query.get("cell");
   draw();
   showCell();
-  if (Object.values(state).some(Boolean)) form.scrollIntoView();
+  if (query.size && Object.values(state).some(Boolean)) form.scrollIntoView();
 }
 
 function refilter() {
