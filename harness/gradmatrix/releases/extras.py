@@ -61,7 +61,7 @@ def name_of(requirement: str) -> str:
 
 
 def _names_an_index(file: str) -> bool:
-    """uv refuses two indexes as soon as it has read the files. With no Python, it builds nothing."""
+    """uv refuses two indexes once it has read the files. With no Python, nothing is built."""
     with tempfile.TemporaryDirectory() as folder:
         other = resolve.listing(Path(folder, "other.txt"), ["--index-url https://index.invalid"])
         options = ["--python", f"{folder}/none", "--offline", "--no-cache", "--no-config"]
