@@ -200,7 +200,13 @@ def test_the_gate_goes_green_for_what_was_accepted_and_no_more(upgrade, tmp_path
 @pytest.mark.slow
 def test_the_documented_gate_fails_and_then_passes(upgrade, tmp_path):
     (block,) = re.findall(r"- run: \|\n(.*?)```", (ROOT / "docs/upgrade.md").read_text(), re.DOTALL)
-    (tmp_path / "train.py").write_text(TWO_STEPS)
+    loop = """
+        import torch
+        net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 1))
+        y = net(torch.ones(1, 2))
+        update(y.sum(), y.exp().sum(), torch.optim.SGD(net.parameters(), 0.1))
+    """
+    (tmp_path / "train.py").write_text(TWO_STEPS + textwrap.dedent(loop))
     (tmp_path / "torch-accepted.txt").touch()
     (tmp_path / "requirements.txt").write_text("torchvision==0.5.0\ntorch==1.4.0+cpu\n")
     author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -214,8 +220,9 @@ def test_the_documented_gate_fails_and_then_passes(upgrade, tmp_path):
         return call("-ec", textwrap.dedent(block), cwd=tmp_path, command=["bash"], env=variables)
 
     assert gate().status == 1
-    assert "train.py:2" in (tmp_path / "summary.md").read_text()
-    upgrade("1.4", "1.5", "--accepted", "torch-accepted.txt", "--accept")
+    assert "fails on torch 1.5.1 at train.py:4" in (tmp_path / "summary.md").read_text()
+    accept = ("--accepted", "torch-accepted.txt", "--accept")
+    upgrade("1.4", "1.5", "--script", "train.py", "--project", ".", *accept)
     assert gate().status == 0
 
 

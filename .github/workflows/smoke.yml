@@ -36,6 +36,13 @@ jobs:
           cd "$RUNNER_TEMP/project"
           echo precious > notes.txt
           { echo 'open("notes.txt", "w").close()'; cat by_hand.py; } > train.py
-          gradmatrix diagnose --torch latest train.py
-          gradmatrix compare --torch 1.10,latest train.py
+          script=train.py
+          if [ "$RUNNER_OS" = Windows ]; then
+            # Nothing can guard the files there, so the script must be refused.
+            (gradmatrix diagnose --torch latest train.py || true) 2>&1 | grep "isolation"
+            export GRADMATRIX_ISOLATION=none
+            script=by_hand.py
+          fi
+          gradmatrix diagnose --torch latest "$script"
+          gradmatrix compare --torch 1.10,latest "$script"
           grep precious notes.txt
