@@ -198,7 +198,7 @@ def test_the_gate_goes_green_for_what_was_accepted_and_no_more(upgrade, tmp_path
 
 
 @pytest.mark.slow
-def test_the_documented_gate_fails_and_then_passes(upgrade, tmp_path):
+def test_the_documented_gate_fails_and_then_passes(tmp_path):
     (block,) = re.findall(r"- run: \|\n(.*?)```", (ROOT / "docs/upgrade.md").read_text(), re.DOTALL)
     loop = """
         import torch
@@ -217,12 +217,13 @@ def test_the_documented_gate_fails_and_then_passes(upgrade, tmp_path):
     variables = {"BASE": "HEAD", "GITHUB_STEP_SUMMARY": "summary.md", "PATH": path}
 
     def gate():
-        return call("-ec", textwrap.dedent(block), cwd=tmp_path, command=["bash"], env=variables)
+        how = {"cwd": tmp_path, "command": ["bash"], "env": variables, "traceback": True}
+        return call("-ec", textwrap.dedent(block), **how)
 
     assert gate().status == 1
     assert "fails on torch 1.5.1 at train.py:4" in (tmp_path / "summary.md").read_text()
     accept = ("--accepted", "torch-accepted.txt", "--accept")
-    upgrade("1.4", "1.5", "--script", "train.py", "--project", ".", *accept)
+    call("upgrade", "1.4", "1.5", "--script", "train.py", *accept, cwd=tmp_path, traceback=True)
     assert gate().status == 0
 
 
