@@ -168,7 +168,7 @@ def test_a_torch_without_a_private_name_gives_no_all_clear(gradmatrix, python_of
     arguments = ("diagnose", "--python", python_of("latest"), "train.py")
     result = gradmatrix(*arguments, env=site(tmp_path, code))
     assert result.status == 2
-    assert "No findings" not in result.text and "lacks a name" in result.text
+    assert "No findings" not in result.text and "Upgrade gradmatrix" in result.text
     assert name == "modes" or "Silent changes to tensors that torch's operations" in result.text
 
 

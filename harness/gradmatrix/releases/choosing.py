@@ -106,7 +106,9 @@ def _with_files(
     return lines, {p["name"]: p for p in locked if p["name"] not in stand_ins}, sources, dropped
 
 
-def _choose(base: Base, wanted: Wanted, theirs: Locked, index: uv.Index, folder: Path) -> Choice:
+def _choose(
+    base: Base, wanted: Wanted, theirs: Locked, index: uv.Index, folder: Path, *sources: str
+) -> Choice:
     """Versions that are installed, or else chosen for another environment, are kept if they fit."""
     present, named = base.present, set(map(extras.name_of, wanted.packages))
     fixed = [name for name in OF_THE_RELEASE if name in present and name not in named]
@@ -122,22 +124,34 @@ def _choose(base: Base, wanted: Wanted, theirs: Locked, index: uv.Index, folder:
         requirements.append("setuptools")
         liked["setuptools"] = _PKG_RESOURCES_UNTIL
     bounds = ["numpy<2"] if Version(present.get("torch", "9")) < _NUMPY_2_FROM else []
-    where: list[str | Path] = [base.offer(folder), "--python", base.python]
+    where: list[str | Path] = [*sources, "--python", base.python]
     common = [*where, "--constraints", resolve.listing(folder / "bounds.txt", bounds)]
     common += [f"--only-binary={name}" for name in taken if "wheels" in theirs[name]]
     common += ["--only-binary=:all:"] * wanted.only_wheels
     if not wanted.by_name:
         # As pip does, take the best version that any of the indexes has.
         as_pip = ["--index-strategy", "unsafe-best-match"]
-        lines, locked, sources, dropped = _with_files(
+        lines, locked, files, dropped = _with_files(
             wanted, requirements, stand_ins, liked, [*common, *as_pip], index, folder
         )
-        return Choice(base, locked, lines, sources, dropped, as_pip)
+        return Choice(base, locked, lines, files, dropped, as_pip)
     # uv reads its preferences only from a list of pins, and says what has wheels only in a lock.
     text = resolve.pinned(folder, requirements, [*common, *_preferring(folder, liked)], index)
     lines = [f"{name}=={v}" for name, v in _pins(text.splitlines()).items() if name not in fixed]
     lock = resolve.lock(folder, lines, [*where, "--no-deps"], index)
     return Choice(base, {each["name"]: each for each in lock}, lines)
+
+
+def _choose_like_pip(
+    base: Base, wanted: Wanted, theirs: Locked, index: uv.Index, folder: Path
+) -> Choice:
+    """The installed packages are offered only if need be, since a build would take them too."""
+    try:
+        return _choose(base, wanted, theirs, index, folder)
+    except uv.UvError as error:
+        if "No solution" not in str(error):
+            raise
+    return _choose(base, wanted, theirs, index, folder, base.offer(folder))
 
 
 def agreed(bases: Sequence[Base], wanted: Wanted, index: uv.Index, folder: Path) -> list[Choice]:
@@ -153,7 +167,7 @@ def agreed(bases: Sequence[Base], wanted: Wanted, index: uv.Index, folder: Path)
             own[name].get("version") != theirs[name].get("version") for name in shared
         ):
             try:
-                found[n] = _choose(bases[n], wanted, theirs, index, folder)
+                found[n] = _choose_like_pip(bases[n], wanted, theirs, index, folder)
             except uv.UvError as error:
                 beside = f"beside torch {present[n].get('torch')}, "
                 raise uv.UvError(beside + str(error)) from error

@@ -60,7 +60,7 @@ class Base:
     def offer(self, folder: Path) -> str:
         """A requirements file that offers every package here, as wheels with only their metadata.
 
-        As with pip, a package that is installed then needs no index. None of them is installed.
+        As with pip, a package that is installed then needs no index. They are only for resolving.
         """
         wheels = Path(tempfile.mkdtemp(dir=folder))
         for name, each in self._distributions.items():

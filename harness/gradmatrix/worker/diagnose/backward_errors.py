@@ -58,10 +58,9 @@ class BackwardErrors:
             )
             return error_claim(cut.cause, NO_GRAPH, cut.line, origin=cut.site, backward=site)
         made = self.flow.made(loss)
-        if made and source.switch(made) is not made:
-            return error_claim(
-                Cause.NO_GRAD, NO_GRAPH, source.switch(made), origin=made, backward=site
-            )
+        switch = made and source.switch(made, left_off=not torch.is_grad_enabled())
+        if switch is not made:
+            return error_claim(Cause.NO_GRAD, NO_GRAPH, switch, origin=made, backward=site)
         return error_claim(Cause.CONSTANT, NO_GRAPH, made or site, origin=made, backward=site)
 
     def _at_the_start(

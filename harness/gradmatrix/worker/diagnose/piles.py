@@ -27,6 +27,13 @@ _MOST_ROOTS = 16
 _SWEEP = 50_000
 
 
+def _is_tied(leaf: Tensor | None) -> bool:
+    """Whether its `.grad` has a graph. Before 1.9, such a tensor outlives its Python object."""
+    if leaf is None:
+        return not hasattr(Tensor, "_fix_weakref")
+    return leaf.grad is not None and memory.node(leaf.grad) is not None
+
+
 @dataclass
 class _Pile:
     witnesses: list[tuple[weakref.ref[Record], int]] = field(default_factory=list)
@@ -78,15 +85,15 @@ class Piles:
         self.current: list[weakref.ref[Record]] = []
         self.rounds: deque[tuple[list[weakref.ref[Record]], int]] = deque()
         self.piles: dict[sites.Lines, _Pile] = {}
-        self.graphed: dict[int, tuple[weakref.ref[Tensor], sites.Site]] = {}
-        """The leaves whose `.grad` was filled with `create_graph=True`, and at which line."""
+        self.graphed: deque[tuple[int, weakref.ref[Tensor], sites.Site]] = deque(maxlen=1000)
+        """The inputs whose `.grad` was filled with `create_graph=True`, and at which line."""
 
     def add(self, record: Record) -> None:
         remember(self.current, record)
 
     def add_graphed(self, leaves: Iterable[Tensor], site: sites.Site) -> None:
-        for leaf in leaves:
-            self.graphed[id(leaf)] = (weakref.ref(leaf), site)
+        for leaf in (each for each in leaves if not isinstance(each, Parameter)):
+            self.graphed.append((memory.key(leaf), weakref.ref(leaf), site))
 
     def tick(self, who: Hashable) -> None:
         if who in self.seen or not self.seen:
@@ -136,12 +143,7 @@ class Piles:
     def _finding(self, holder: Record, names: Names) -> Finding:
         """A cycle through `.grad` may hold the graph, and not any variable of the script's."""
         below = {key for record in holder.ancestry() for key in record.leaves}
-        tied = [
-            (memory.key(leaf), site)
-            for leaf, site in ((memory.follow(each), site) for each, site in self.graphed.values())
-            if leaf is not None and leaf.grad is not None and memory.node(leaf.grad) is not None
-            if not isinstance(leaf, Parameter)
-        ]
+        tied = [(key, site) for key, leaf, site in self.graphed if _is_tied(memory.follow(leaf))]
         for key, site in tied:
             if key in below and sum(each.lines == site.lines for _, each in tied) >= _FEWEST:
                 place = sites.spell(site, names)

@@ -150,8 +150,11 @@ def is_bare_switch(line: str) -> bool:
     return bool(re.match(r"\s*[\w.]*set_grad_enabled\((?!True)", line))
 
 
-def switch(site: Site) -> Site:
-    """The `with`, decorator or call that had turned gradients off there, if the source shows it."""
+def switch(site: Site, left_off: bool = True) -> Site:
+    """The `with`, decorator or call that had turned gradients off there, if the source shows it.
+
+    A call may stand anywhere, so it counts only if gradients are known to have been `left_off`.
+    """
     for n, (file, line) in enumerate(site.lines):
         for node in reversed(_enclosing(file, line)):
             items = [item.context_expr for item in getattr(node, "items", ())]
@@ -160,7 +163,7 @@ def switch(site: Site) -> Site:
                     return Site(((file, each.lineno), *site.lines[n + 1 :]), "")
     for file in dict.fromkeys(file for file, _ in site.lines):
         for number, each in enumerate(linecache.getlines(file), 1):
-            if is_bare_switch(each):
+            if left_off and is_bare_switch(each):
                 return Site(((file, number),), "")
     return site
 
