@@ -88,6 +88,18 @@ def test_one_that_cannot_be_made_again_is_unchecked_at_its_line(diagnose):
     assert "custom Functions against" not in result.text
 
 
+def test_a_tensor_that_it_takes_in_a_list_must_get_its_gradient(diagnose):
+    body = """
+        class Add(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, more): return x + more[0]
+            @staticmethod
+            def backward(ctx, g): return g, None
+        train(lambda y: Add.apply(y, [y * y]))
+    """
+    assert kinds(diagnose(body)) == ["wrong-gradient"]
+
+
 @pytest.mark.parametrize("trouble", ["time.sleep(999)", "ctypes.string_at(0)"])
 def test_a_replay_that_hangs_or_crashes_loses_no_other_finding(diagnose, trouble):
     body = f"""

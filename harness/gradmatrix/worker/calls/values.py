@@ -27,6 +27,13 @@ def _number_in(listed: list[Any], value: Any) -> int:
     return next(n for n, each in enumerate(listed) if each is value)
 
 
+def _lists_inputs(value: Any) -> bool:
+    """Tensors in a list need their gradients too, though autograd gives a Function's list none."""
+    return type(value) in (list, tuple) and any(
+        getattr(each, "requires_grad", False) is True or _lists_inputs(each) for each in value
+    )
+
+
 def encode(value: Any, tensors: list[Any], live: list[Any] | None, exact: bool = False) -> Any:
     """Tensors go into `tensors`. Other objects go into `live`, to be replayed here.
 
@@ -34,7 +41,7 @@ def encode(value: Any, tensors: list[Any], live: list[Any] | None, exact: bool =
     """
     if isinstance(value, torch.Tensor):
         return {"tensor": _number_in(tensors, value)}
-    if exact and live is not None and type(value) not in _EXACT:
+    if exact and live is not None and not (type(value) in _EXACT or _lists_inputs(value)):
         return {"live": _number_in(live, value)}
     if isinstance(value, (np.generic, enum.Enum)):
         return encode(value.item() if isinstance(value, np.generic) else value.value, tensors, live)
@@ -45,7 +52,7 @@ def encode(value: Any, tensors: list[Any], live: list[Any] | None, exact: bool =
     if isinstance(value, (tuple, list, range)):
         return {
             "tuple" if isinstance(value, tuple) else "list": [
-                encode(v, tensors, live) for v in value
+                encode(v, tensors, live, exact) for v in value
             ]
         }
     if isinstance(value, slice):
