@@ -19,7 +19,7 @@ from gradmatrix.cli import invoke
 from gradmatrix.cli.scripts import prepared
 from gradmatrix.runner.isolation.guard import Guard
 from gradmatrix.runner.request import Request
-from gradmatrix.runner.scripts import Script, launch
+from gradmatrix.runner.scripts import UNTOUCHED, Script, launch
 from gradmatrix.runner.supply import Interpreter
 from gradmatrix.runner.targets import of_script
 from gradmatrix.sizes import MB
@@ -112,7 +112,7 @@ def cost(action: Callable[[], object], folder: Path) -> tuple[float, float, floa
 
 def unrecorded(plan: runs.Plan) -> None:
     for side in plan.sides:
-        launch(plan.guard, side.interpreter, side.script, runs.TOOL, {})
+        launch(plan.guard, side.interpreter, side.script, UNTOUCHED, {})
 
 
 @benchmark.command()
