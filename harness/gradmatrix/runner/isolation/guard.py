@@ -47,6 +47,8 @@ _RUN = "run"
 _PATH_IN_A_WORD = re.compile(r"""(?<![^=,:\[{ '"])/[^,:\]}'"]*""")
 _OVERLAY_SECONDS = 60
 """A network drive that does not answer would hold the overlay up for ever."""
+_LONGEST_TMPDIR = 103 - len("/torch-shm-dir-XXXXXX/manager.sock")
+"""A socket's path has at most 103 bytes on macOS, and a DataLoader's workers make such a socket."""
 
 
 def _project(scripts: Sequence[Path]) -> list[str]:
@@ -81,6 +83,19 @@ def _check(request: Request) -> None:
         raise GradmatrixError(f"--keep-files {keep} cannot be created. Name another folder.")
 
 
+def _is_too_long(temporary: Path | str) -> bool:
+    return sys.platform != "win32" and len(os.fsencode(temporary)) > _LONGEST_TMPDIR
+
+
+def _shortcut(folder: Path, target: Path) -> Path:
+    """A link to `target` in a new folder, or `target` itself if none can be made."""
+    with suppress(OSError):
+        folder.mkdir(0o700)
+        (folder / "tmp").symlink_to(target)
+        return folder / "tmp"
+    return target
+
+
 def _send(keeper: subprocess.Popen[bytes], message: Plan | Order) -> None:
     assert keeper.stdin is not None
     with suppress(BrokenPipeError):
@@ -96,6 +111,8 @@ class View:
     keeper: subprocess.Popen[bytes]
     note: Callable[[Changes], None]
     """It is told what the run changed."""
+    temporary: Path
+    """The user's temporary folder, by a short path."""
 
     @property
     def is_copy(self) -> bool:
@@ -130,7 +147,7 @@ class View:
         """Its status, or None if time ran out."""
         cwd = self.inward(self.plan.project[0])
         if self.is_copy:
-            scratch = str(Path(self.plan.folder, "tmp"))
+            scratch = str(self.temporary.joinpath(*Path(self.plan.folder).parts[-2:], "tmp"))
             variables = {"TRITON_CACHE_DIR": scratch, **variables, "PWD": cwd}
             variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
             variables = {
@@ -141,6 +158,8 @@ class View:
             }
             if cache := cache_home(self.plan):
                 variables["XDG_CACHE_HOME"] = str(mirrored(Path(self.plan.folder), cache))
+        elif _is_too_long(variables.get("TMPDIR", "")):
+            variables = {**variables, "TMPDIR": str(self.temporary)}
         if not self.plan.online:
             variables = network.offline(variables)
         _send(self.keeper, Order(list(command), variables, cwd, seconds))
@@ -162,6 +181,8 @@ class View:
 class Guard:
     request: Request
     scratch: Path
+    temporary: Path
+    """The folder that holds `scratch`, by a path that leaves room for a socket's name."""
     project: list[str]
     say: Callable[[str], None]
     account: Account
@@ -241,14 +262,14 @@ class Guard:
             if coverage != account.coverage:
                 account.coverage = coverage
                 self.say(account.notice())
-            yield View(plan, keeper, account.add)
+            yield View(plan, keeper, account.add, self.temporary)
 
     @contextmanager
     def workshop(self) -> Iterator[View]:
         """A view for installing packages, since building one writes into its source folder."""
         writable = [home(), *(path.resolve() for path in self.request.allow_writes)]
         with self._view(writable, online=True, keep=None) as (plan, keeper, _):
-            yield View(plan, keeper, lambda _: None)
+            yield View(plan, keeper, lambda _: None, self.temporary)
 
     def hand_over(self, into: Path) -> None:
         """Only now, or a later run would find the files of an earlier one."""
@@ -269,13 +290,17 @@ def guarding(
     method = request.isolation or (OVERLAY if sys.platform == "linux" else COPY)
     project, online = _project(scripts), request.allow_network or method == NONE
     account = Account(method, project, request.keep_files, request.allow_writes, online)
-    command = [sys.executable, "-I", "-S", janitor.__file__, str(scratch)]
+    # Only a link goes into /tmp, which may be far smaller than the user's temporary folder.
+    links = [Path("/tmp", scratch.name)] if _is_too_long(scratch / _RUN / "tmp") else []
+    command = [sys.executable, "-I", "-S", janitor.__file__, *map(str, (*links, scratch))]
     with ExitStack() as stack:
         stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **APART))
         scratch.mkdir(0o700)
-        stack.callback(janitor.remove, str(scratch))
-        stack.callback(janitor.remove, str(bytecode_of(scratch)))
-        guard = Guard(request, scratch, project, say, account, once)
+        for folder in (scratch, *links):
+            stack.callback(janitor.remove, str(folder))
+            stack.callback(janitor.remove, str(bytecode_of(folder)))
+        temporary = _shortcut(links[0], scratch.parent) if links else scratch.parent
+        guard = Guard(request, scratch, temporary, project, say, account, once)
         guard.shared.mkdir()
         bytecode().mkdir(parents=True, exist_ok=True)
         if request.keep_files:

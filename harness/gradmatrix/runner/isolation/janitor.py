@@ -1,6 +1,6 @@
-"""Run by path: `janitor.py FOLDER` removes the folder once its own input closes.
+"""Run by path: `janitor.py FOLDER...` removes the folders once its own input closes.
 
-The controller holds that input, so the folder goes even if the controller is killed.
+The controller holds that input, so the folders go even if the controller is killed.
 """
 
 from __future__ import annotations
@@ -41,4 +41,5 @@ if __name__ == "__main__":
     if sys.platform != "win32" and os.fork():
         os._exit(0)
     sys.stdin.buffer.read()
-    remove(sys.argv[1])
+    for path in sys.argv[1:]:
+        remove(path)
