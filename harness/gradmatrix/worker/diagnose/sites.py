@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import linecache
 import sys
-import sysconfig
 import weakref
 from types import FrameType
 from typing import Any, NamedTuple, Tuple
@@ -19,7 +18,6 @@ Lines = Tuple[Tuple[str, int], ...]
 
 _MOST_CALLERS = 3
 _MODULES = torch.nn.Module.__init__.__code__.co_filename
-_TORCH = torch.__file__[: -len("__init__.py")]
 _USER, _LIBRARY, _MODULE, _OTHER = range(4)
 
 
@@ -37,9 +35,7 @@ def _owner(file: str) -> int:
         return _MODULE
     if places.is_users(file):
         return _USER
-    installed = "-packages" in file or not file.startswith(("<", sysconfig.get_paths()["stdlib"]))
-    foreign = installed and not file.startswith(_TORCH) and not places.is_ours(file)
-    return _LIBRARY if foreign else _OTHER
+    return _LIBRARY if places.is_in_library(file) else _OTHER
 
 
 def capture(operation: str, start: FrameType | None = None) -> Site:

@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import os
 import sys
-import sysconfig
 from pathlib import Path
 from types import FrameType
 from typing import Any, Iterator
 
-from gradmatrix.worker import PACKAGE
+from gradmatrix import worker
 
-_OURS = f"{PACKAGE}{os.sep}"
-_STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
+# A frame spells its file as the import did, so these come from loaded modules. `sysconfig` gives
+# another path under Homebrew, which links to it, and another case on Windows up to Python 3.10.
+_OURS = tuple(f"{folder}{os.sep}" for folder in (worker.PACKAGE, Path(worker.__file__).parents[1]))
+_STANDARD = f"{Path(contextlib.__file__).parent}{os.sep}"
 
 
 def is_ours(file: str) -> bool:
     return file.startswith(_OURS)
 
 
-@functools.lru_cache(maxsize=None)
-def is_users(file: str) -> bool:
-    if file.startswith((_OURS, _STANDARD, "<frozen", "<string", "<eval_with_key")):
-        return False
-    torch = getattr(sys.modules.get("torch"), "__path__", ())
-    if any(file.startswith(folder + os.sep) for folder in torch):
+def _is_in_torch(file: str) -> bool:
+    folders = getattr(sys.modules.get("torch"), "__path__", ())
+    return any(file.startswith(folder + os.sep) for folder in folders)
+
+
+def is_in_library(file: str) -> bool:
+    """Whether the file belongs to an installed package other than torch and gradmatrix."""
+    if file.startswith("<") or is_ours(file) or _is_in_torch(file):
         return False
     layers = filter(None, os.environ.get("GRADMATRIX_LAYERS", "").split(os.pathsep))
     if any(file.startswith(layer + os.sep) for layer in layers):
+        return True
+    return bool({"site-packages", "dist-packages"} & set(Path(file).parts))
+
+
+@functools.lru_cache(maxsize=None)
+def is_users(file: str) -> bool:
+    if file.startswith((*_OURS, _STANDARD, "<frozen", "<string", "<eval_with_key")):
         return False
-    return not {"site-packages", "dist-packages"} & set(Path(file).parts)
+    return not _is_in_torch(file) and not is_in_library(file)
 
 
 def user_frames(start: FrameType | None = None) -> Iterator[FrameType]:
