@@ -8,13 +8,15 @@ import re
 import select
 import signal
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Callable, Iterable
 
 if sys.platform == "linux":
     import resource
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
 
 STARTUP_LIMIT = 300.0
 """Seconds allowed for importing torch or waking a GPU, which the time limit does not count."""
@@ -43,13 +45,21 @@ def limit_memory(budget: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
+def _is_input_closed() -> bool:
+    if sys.platform == "win32":
+        # Never a waiting read: a child that inherits the pipe would hang as Python starts.
+        # https://github.com/python/cpython/issues/78961
+        try:
+            _winapi.PeekNamedPipe(msvcrt.get_osfhandle(0))
+        except OSError:
+            return True
+        return False
+    return bool(select.select([0], [], [], 0)[0])
+
+
 def abandonment() -> Callable[[], bool]:
     """A test for whether the controller is gone: it holds our standard input."""
-    if sys.platform == "win32":
-        reader = threading.Thread(target=os.read, args=(0, 1), daemon=True)
-        reader.start()
-        return lambda: not reader.is_alive()
-    return lambda: bool(select.select([0], [], [], 0)[0])
+    return _is_input_closed
 
 
 def kill_group(pid: int) -> None:
