@@ -2,9 +2,13 @@
 
 import json
 import os
+import re
+import shutil
 import struct
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -15,7 +19,11 @@ from gradmatrix.releases import resolve, table, uv
 from gradmatrix.results import baseline
 from gradmatrix.runner import targets
 from gradmatrix.verdict import Verdict
-from support import ROOT, call, write_case
+from gradmatrix.worker import processes
+from machines import needs_namespaces
+from support import ROOT, call, finish, start, tiered, wait_for, write_case
+
+SCRIPTS = ROOT / "tests" / "scripts" / "platforms"
 
 
 def site(tmp_path, code):
@@ -213,3 +221,137 @@ def test_the_whole_corpus_ends_in_one_screen(gradmatrix, tmp_path):
     result = gradmatrix(*arguments)
     assert result.status == 1 and len(result.out.splitlines()) <= 45
     assert "other than the published one" in result.out and "No verdict differs" not in result.text
+
+
+def diagnosed(gradmatrix, python, *options, env):
+    result = gradmatrix("diagnose", "--json", "--python", python, *options, "train.py", env=env)
+    assert result.json["steps"] == 10, result.text
+    return result
+
+
+@pytest.mark.parametrize(
+    ("release", "method", "length"),
+    tiered(
+        ("1.4", "copy", 56),
+        ("1.4", "overlay", 150),
+        ("latest", "copy", 56),
+        ("latest", "copy", 150),
+        ("latest", "overlay", 56),
+        ("latest", "overlay", 150),
+        ("latest", "none", 150),
+    ),
+)
+@needs_namespaces
+def test_a_loaders_workers_have_room_for_their_sockets(
+    gradmatrix, python_of, tmp_path, release, method, length
+):
+    """macOS has a TMPDIR of 56 characters, and allows a socket's path 103."""
+    prelude = """
+import os, tempfile, torch
+if torch.__version__ != "1.4.0":  # whose wheel lacks a library for it
+    torch.multiprocessing.set_sharing_strategy("file_system")  # the only one on macOS
+assert len(tempfile.gettempdir() + "/torch-shm-dir-XXXXXX/manager.sock") <= 103
+print("TMPDIR", os.environ["TMPDIR"], os.path.realpath(os.environ["TMPDIR"]))
+"""
+    script = (SCRIPTS / "loader_workers.py").read_text()
+    (tmp_path / "train.py").write_text(prelude + script)
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (own := Path(f"{name}/".ljust(length, "x"))).mkdir(0o750)
+        (own / "precious").touch()
+        options = ("--isolation", method, "--timeout", 120)
+        result = diagnosed(gradmatrix, python_of(release), *options, env={"TMPDIR": own})
+        given, real = map(Path, re.search(r"TMPDIR (\S+) (\S+)", result.err).groups())
+        assert result.status == 0 and real.is_relative_to(own)
+        assert own.stat().st_mode & 0o777 == 0o750 and (own / "precious").exists()
+        assert method == "none" or len(list(own.iterdir())) == 1
+        assert given == own or not Path(*given.parts[:3]).exists()
+
+
+def test_the_link_to_a_long_tmpdir_goes_after_a_kill_too(python_of, tmp_path):
+    (own := tmp_path / ("x" * 70)).mkdir()
+    (tmp_path / "train.py").write_text(
+        "import os, time\nopen('told', 'w').write(os.environ['TMPDIR'])\ntime.sleep(600)"
+    )
+    arguments = ("diagnose", "--isolation", "none", "--python", python_of("1.4"), "train.py")
+    process = start(*arguments, cwd=tmp_path, env={"TMPDIR": own})
+    link = Path(wait_for(lambda: "".join(path.read_text() for path in tmp_path.glob("told"))))
+    assert link.resolve() == own
+    process.kill()
+    finish(process)
+    wait_for(lambda: not link.parent.exists() and not list(own.iterdir()), 20)
+
+
+def test_in_a_copy_torch_hub_can_add_to_a_cache_that_is_not_the_platforms(
+    gradmatrix, python_of, tmp_path, tmp_path_factory, monkeypatch
+):
+    """It uses ~/.cache on macOS too, where nothing else may have made that folder."""
+    for name in ("XDG_CACHE_HOME", "TORCH_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    download = """
+import pathlib, torch
+torch.save({"bias": 3}, "weights.pt")
+assert torch.hub.load_state_dict_from_url(pathlib.Path("weights.pt").resolve().as_uri())["bias"]
+w = torch.ones(2, requires_grad=True)
+for _ in range(20): (w * w).sum().backward()
+"""
+    (tmp_path / "train.py").write_text(download)
+    user = tmp_path_factory.mktemp("user")
+    result = diagnosed(gradmatrix, python_of("1.4"), "--isolation", "copy", env={"HOME": user})
+    assert result.status == 0 and not list(user.iterdir())
+
+
+@pytest.mark.parametrize("release", tiered("1.4", "latest"))
+def test_the_standard_library_is_known_however_sysconfig_spells_it(python_of, tmp_path, release):
+    """Homebrew's gives a link to it. On Windows up to Python 3.10, one has Lib and one has lib."""
+    code = """
+import sysconfig
+real = sysconfig.get_paths
+sysconfig.get_paths = lambda *a, **k: {**real(*a, **k), "stdlib": real(*a, **k)["stdlib"].upper()}
+"""
+    shutil.copy(SCRIPTS / "overwritten.py", tmp_path / "train.py")
+    arguments = ("diagnose", "--json", "--python", python_of(release), "train.py")
+    result = call(*arguments, cwd=tmp_path, env=site(tmp_path, code), traceback=True)
+    (finding,) = result.json["findings"]
+    assert finding["mutated"]["source"] == "stack.close()  # <-"
+    assert "contextlib.py" not in json.dumps(finding)
+
+
+def test_our_own_files_are_known_when_imported_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(ROOT / "harness")
+    code = (
+        "from gradmatrix.worker.script.places import __file__ as f, is_ours; print(f, is_ours(f))"
+    )
+    result = call(
+        "-c", code, cwd=tmp_path, command=[sys.executable], env={"PYTHONPATH": tmp_path / "link"}
+    )
+    assert result.out.startswith(str(tmp_path / "link")) and result.out.endswith("True\n")
+
+
+WINDOWS_PIPES = """
+import ctypes, os, pathlib, select, signal, sys, threading, types
+
+def peek(handle):
+    if select.select([handle], [], [], 0)[0]:
+        raise BrokenPipeError
+    return 0, 0
+
+sys.modules["_winapi"] = types.SimpleNamespace(PeekNamedPipe=peek)
+sys.modules["msvcrt"] = types.SimpleNamespace(get_osfhandle=lambda descriptor: descriptor)
+sys.platform = "win32"
+ours, controllers = os.pipe()
+os.dup2(ours, 0)
+processes = types.ModuleType("processes")
+exec(pathlib.Path(sys.argv[1]).read_text(), vars(processes))
+del processes.select
+abandoned = processes.abandonment()
+print(abandoned(), threading.active_count())
+os.close(controllers)
+print(abandoned())
+"""
+
+
+def test_on_windows_nothing_waits_on_the_pipe_that_children_inherit(tmp_path):
+    """A Python that starts while its input is being read there would hang."""
+    arguments = ("-c", WINDOWS_PIPES, processes.__file__)
+    result = call(*arguments, cwd=tmp_path, command=[sys.executable])
+    assert result.out.split() == ["False", "1", "True"]
