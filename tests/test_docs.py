@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, its options exist, and its examples are real."""
 
 import re
+import subprocess
 from functools import cache
 
 import click
@@ -67,3 +68,19 @@ def printed(command):
 def test_the_examples_print_what_is_shown(command, shown):
     for part in shown.split("...\n"):
         assert part in printed(command)
+
+
+@pytest.mark.parametrize(
+    ("line", "release"),
+    [
+        ("torch==2.8.*", "2.8"),
+        ("torch == 2.7  # pip takes no later patch", "2.7.0"),
+        ("torch==2.10.0+cpu ; python_version >= '3.10'", "2.10.0"),
+        ("torch==1.13.1 \\", "1.13.1"),
+    ],
+)
+def test_the_example_workflow_reads_the_pin(line, release):
+    (pin,) = re.findall(r"pin\(\) \{.*", (ROOT / "docs/upgrade.md").read_text(encoding="utf-8"))
+    requirements = f"torchvision==0.23.0\n{line}\n"
+    read = subprocess.check_output(["bash", "-ec", f"{pin}; pin"], input=requirements, text=True)
+    assert read == f"{release}\n"
