@@ -14,8 +14,8 @@ jobs:
     outputs:
       all: ${{ steps.list.outputs.all }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: pip install .
@@ -31,8 +31,8 @@ jobs:
       matrix:
         torch: ${{ fromJSON(needs.releases.outputs.all) }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: |
             3.8
@@ -41,7 +41,7 @@ jobs:
       - run: gradmatrix run --torch "$RELEASE" --slow --out shard --brief
         env:
           RELEASE: ${{ matrix.torch }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.torch }}
@@ -52,17 +52,17 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: pip install .
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
       - run: gradmatrix report shards --out merged --junit merged/junit.xml --brief
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: matrix

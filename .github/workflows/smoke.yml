@@ -21,9 +21,9 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       # uv downloads the Python 3.8 that torch 1.10 needs.
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: pip install nox .
@@ -46,3 +46,26 @@ jobs:
           gradmatrix diagnose --torch latest "$script"
           gradmatrix compare --torch 1.10,latest "$script"
           grep precious notes.txt
+      - name: Sweep a few operators
+        if: ${{ !cancelled() }}
+        timeout-minutes: 15
+        working-directory: ${{ runner.temp }}
+        run: gradmatrix sweep exp softmax --torch 1.10,latest --device cpu
+      - name: Watch a DataLoader with workers
+        if: ${{ !cancelled() }}
+        working-directory: tests/scripts/platforms
+        run: |
+          if [ "$RUNNER_OS" = Windows ]; then export GRADMATRIX_ISOLATION=none; fi
+          for release in 1.10 latest; do
+            gradmatrix diagnose --torch "$release" --json loader_workers.py | jq -e '., .steps == 10'
+          done
+      - name: Find the line that overwrote a tensor
+        if: ${{ !cancelled() }}
+        working-directory: tests/scripts/platforms
+        run: |
+          if [ "$RUNNER_OS" = Windows ]; then export GRADMATRIX_ISOLATION=none; fi
+          for release in 1.10 latest; do
+            # A finding gives the status 1.
+            { gradmatrix diagnose --torch "$release" --json overwritten.py || [ $? = 1 ]; } |
+              jq -e '., (.findings[0].mutated | (.file | endswith("overwritten.py")) and .line == 11)'
+          done
