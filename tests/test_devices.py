@@ -105,7 +105,7 @@ def test_a_build_that_cannot_use_the_gpu_is_not_run_and_the_cpu_goes_on(
 
 def test_which_builds_can_drive_which_gpus(run, tmp_path):
     body = """
-    from gradmatrix.worker.case.control import can_drive
+    from gradmatrix.worker.devices import can_drive
     def broken():
         assert can_drive(["sm_70", "sm_80"], (8, 6))
         assert can_drive(["sm_90a"], (9, 0)) and can_drive(["sm_120"], (12, 0))

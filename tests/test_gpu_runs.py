@@ -121,10 +121,10 @@ for n, name in enumerate(["expected", "fixed", "broken"]):
 @pytest.mark.parametrize("release", tiered("1.4", "1.5"))
 def test_the_oldest_releases_know_that_they_cannot_drive_ampere(run_on, tmp_path, release):
     body = """
-    from gradmatrix.worker.case.control import _architectures
-    from gradmatrix.worker.case.control import can_drive
+    from gradmatrix.worker.devices import can_drive, cuda_architectures
     def broken():
-        assert can_drive(_architectures(), (7, 5)) and not can_drive(_architectures(), (8, 0))
+        assert can_drive(cuda_architectures(), (7, 5))
+        assert not can_drive(cuda_architectures(), (8, 0))
         return gradient()
     """
     assert run_on(release, write_case(tmp_path, body)).verdicts == {"broken": "ok"}

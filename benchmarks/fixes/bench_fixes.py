@@ -19,6 +19,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from workloads import Step
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.case import control
 
 DEVICE = os.environ.get("BENCH_DEVICE", "cpu")
@@ -94,7 +95,7 @@ def test_one_round(benchmark: Any, fix: Fix) -> None:
 
     def timed() -> None:
         _steps[fix]()
-        control.synchronise(DEVICE)
+        devices.wait(DEVICE)
 
     benchmark.extra_info.update(family=fix.family, name=fix.name)
     benchmark.pedantic(timed)

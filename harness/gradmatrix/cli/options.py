@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from gradmatrix.runner import targets
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.sizes import format_size, parse_size
+from gradmatrix.worker.devices import ACCELERATORS, KNOWN
 from gradmatrix.worker.isolation.plan import COPY, NONE, OVERLAY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,15 +37,30 @@ def positive_seconds(_: click.Context, __: click.Parameter, seconds: float) -> f
     return seconds
 
 
-def _devices(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...] | None:
-    if text is None:
-        return None
-    words = {word.strip().lower() for word in text.split(",")}
-    if not words <= set(DEVICES):
+def device_name(word: str) -> str:
+    """Whether torch has such a device is known only once that torch runs."""
+    kind, colon, _ = word.strip().lower().partition(":")
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,30}", kind) or kind == "gpu":
+        raise click.BadParameter(f"{word[:40]!r} is not a device, such as {', '.join(KNOWN)}.")
+    if colon:
+        variable = kind in ACCELERATORS and ACCELERATORS[kind].chosen_by
+        hint = f" {variable} chooses among GPUs." if variable else ""
+        raise click.BadParameter(f"{word[:40]!r} has an index. Give {kind} alone.{hint}")
+    return kind
+
+
+def _any_devices(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(sorted(set(map(device_name, text.split(",")))))
+
+
+def _devices(c: click.Context, p: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+    found = _any_devices(c, p, text)
+    if not set(found or ()) <= set(DEVICES):
         raise click.BadParameter(
-            f"{text!r} is not cpu, cuda or cpu,cuda. CUDA_VISIBLE_DEVICES chooses among GPUs."
+            f"{text!r} is not cpu, cuda or cpu,cuda, on which the cases run. "
+            "`gradmatrix sweep` takes other devices."
         )
-    return tuple(sorted(words))
+    return found
 
 
 def _joined(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> str | None:
@@ -72,6 +89,12 @@ torch = click.option(
     help="A comma list of 1.8.1, 1.8, 1.13..2.4, latest, newest (on the index) and all.",
 )
 device = click.option("--device", metavar="LIST", callback=_devices, help="cpu, cuda or cpu,cuda.")
+any_device = click.option(
+    "--device",
+    metavar="LIST",
+    callback=_any_devices,
+    help="A comma list of cpu, cuda, mps, xpu or any other device that torch has.",
+)
 index_url = click.option(
     "--index-url", metavar="URL", envvar="GRADMATRIX_INDEX_URL", help="Use this index, not PyPI."
 )
@@ -103,19 +126,18 @@ guarding = together(
         "--allow-network", is_flag=True, help="Let a script reach other hosts and services."
     ),
 )
-placing = together(
-    torch,
-    click.option(
-        "--python", metavar="PATH", multiple=True, help="An interpreter that has torch. Repeatable."
-    ),
-    device,
-    installing,
+_python = click.option(
+    "--python", metavar="PATH", multiple=True, help="An interpreter that has torch. Repeatable."
 )
+placing = together(torch, _python, device, installing)
 
 
-def measuring_of(unit: str, timeout: float) -> Callable[[F], F]:
+def measuring_of(unit: str, timeout: float, devices: Callable[[F], F]) -> Callable[[F], F]:
     return together(
-        placing,
+        torch,
+        _python,
+        devices,
+        installing,
         click.option(
             "--timeout",
             default=timeout,
@@ -161,7 +183,7 @@ def measuring_of(unit: str, timeout: float) -> Callable[[F], F]:
     )
 
 
-measuring = measuring_of("variant", _DEFAULTS.timeout)
+measuring = measuring_of("variant", _DEFAULTS.timeout, device)
 
 
 def out(text: str) -> Callable[[F], F]:

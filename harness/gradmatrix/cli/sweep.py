@@ -113,7 +113,7 @@ def _fields(found: Sequence[Change]) -> list[dict[str, str]]:
 @click.argument("words", metavar="[OPERATOR|FAMILY]...", nargs=-1)
 @click.option("--published", is_flag=True, help="Run nothing: read the published results.")
 @click.option("--list", "listing", is_flag=True, help="Only list the operators of the table.")
-@options.measuring_of("probe", TIMEOUT)
+@options.measuring_of("probe", TIMEOUT, options.any_device)
 @options.out("Where the results and operators.html go.")
 @options.as_json
 def sweep(

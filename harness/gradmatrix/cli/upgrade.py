@@ -21,7 +21,7 @@ from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import write_atomically
 from gradmatrix.report import table
-from gradmatrix.results import DEVICES, Sheet, changes
+from gradmatrix.results import Sheet, changes
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import sweep
 from gradmatrix.runner.request import Request
@@ -102,7 +102,14 @@ def _scan(
 @click.option(
     "--operator", "names", metavar="OPERATOR|FAMILY", multiple=True, help="Only these. Repeatable."
 )
-@click.option("--device", type=click.Choice(DEVICES), default="cpu", show_default=True)
+@click.option(
+    "--device",
+    default="cpu",
+    metavar="NAME",
+    callback=lambda _, __, word: options.device_name(word),
+    show_default=True,
+    help="cpu, cuda, mps, xpu or any other device that torch has. Cases know only the first two.",
+)
 @click.option(
     "--accepted", "file", type=_FILE, help="A file of changes that do not fail the check."
 )
@@ -146,7 +153,7 @@ def upgrade(
     """List what changes between two torch releases.
 
     OLD and NEW are each a release (1.13, 2.4.1, latest) or the path of a Python that has torch,
-    with `:cuda` after it for that device. What is published is not measured again.
+    with a device after it, such as `:cuda`, if you like. What is published is not measured again.
 
     With --script or -m, your script runs for a few steps in the current environment, or in that
     of --python or --torch, and the calls that it makes are replayed on both sides. It is also
@@ -182,9 +189,10 @@ def upgrade(
     # What follows has a time limit for each variant, and not the script's.
     request = replace(request, torch=None, python=(), packages=(), timeout=Request.timeout)
     run = partial(_measure, request)
-    (a, ran_a), (b, ran_b) = (sides.sheet(s, list(cases.values()), published, run) for s in both)
+    of_cases = [side.for_cases for side in both]
+    (a, ran_a), (b, ran_b) = (sides.sheet(s, [*cases.values()], published, run) for s in of_cases)
     ran, swept = [ran_a, ran_b], shifts.Operators()
-    sheets = machines.confirmed(both, [a, b], lambda s, ids: run(s, [cases[n] for n in ids]))
+    sheets = machines.confirmed(of_cases, [a, b], lambda s, ids: run(s, [cases[n] for n in ids]))
     (a, b), of_machine, unconfirmed = sheets.sides, sheets.of_machine, sheets.unchecked
     if chosen:
         (c, ran_c), (d, ran_d) = (sides.sweep(s, chosen, partial(_sweep, request)) for s in both)
@@ -197,7 +205,7 @@ def upgrade(
     review = Review(
         a,
         b,
-        [f"{s.torch} on {s.device}" for s, now in zip((a, b), ran, strict=True) if now],
+        [f"{s.target} on {s.device}" for s, now in zip(both, ran, strict=True) if now],
         table.releases([a, b, *published]),
         cases,
         changes.between(a, b, published),
@@ -207,6 +215,7 @@ def upgrade(
         check,
         of_machine,
         unconfirmed,
+        (both[0].device, both[1].device),
     )
     if file and accept:
         accepted.add(file, review.blocking, review.title)

@@ -39,6 +39,7 @@ SITUATIONS = {
     "wide": "67 columns",
     "many-channels": "24 channels",
     "long-batch": "a batch of 150",
+    "many-elements": "tens of thousands of elements",
     "empty-batch": "an empty batch",
     "no-columns": "a last dimension of 0",
     "complex": "complex values",

@@ -15,7 +15,7 @@ from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import write_atomically
 from gradmatrix.locations import REPORTS
-from gradmatrix.results import DEVICES, FORMAT, Environment
+from gradmatrix.results import FORMAT, Environment
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.probes.plan import Slot, is_optimizer
 from gradmatrix.worker.probes.probe import Outcome, Trial
@@ -173,7 +173,7 @@ def read(path: Path, names: Collection[str] | None = None) -> Sweep:
                 f"{path} is in results format {stored.format}, and this gradmatrix reads format "
                 f"{FORMAT}. Upgrade gradmatrix to open it."
             )
-        if stored.device not in DEVICES:
+        if not stored.device.isidentifier():
             raise ValueError(f"unknown device {stored.device!r}")
         wanted = (n for n in stored.operators if names is None or n in names)
         chosen = {name: _swept(stored, name) for name in wanted}

@@ -24,6 +24,7 @@ from gradmatrix.results import CaseRecord, Environment, published_cases, renewal
 from gradmatrix.runner import gpu, processor
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.case.job import Settings
+from gradmatrix.worker.devices import ACCELERATORS
 
 _STEERS_TORCH = re.compile(
     r"(PY)?TORCH|(ATEN|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUBLAS|CUDNN|NVIDIA_TF32|NPY|GLOO|WANDB)_"
@@ -72,13 +73,15 @@ def folder() -> Path:
 @cache
 def _harness() -> str:
     """What shapes an observation, beyond a case's own fingerprint. Verdicts are derived afresh."""
-    files = [PACKAGE / "observation.py", *sorted(PACKAGE.glob("worker/case/*.py"))]
-    assert len(files) > 1
+    files = [PACKAGE / "observation.py", PACKAGE / "worker" / "devices.py"]
+    files += sorted(PACKAGE.glob("worker/case/*.py"))
+    assert len(files) > 2
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def log_for(environment: str, device: str, settings: Settings) -> Log:
-    hardware = None if device == "cpu" else (gpu.visible(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    chosen = [os.environ.get(each.chosen_by) for each in ACCELERATORS.values() if each.chosen_by]
+    hardware = None if device == "cpu" else (gpu.visible(), chosen)
     variables = sorted(item for item in os.environ.items() if _STEERS_TORCH.match(item[0]))
     limits = (settings.fork, settings.threads, settings.memory)
     # Machines may share a home folder.

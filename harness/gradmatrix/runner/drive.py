@@ -19,8 +19,8 @@ from gradmatrix.worker.case import job
 from gradmatrix.worker.case.job import Record, Settings, Task
 from gradmatrix.worker.processes import STARTUP_LIMIT
 
-# What a child holds before its function starts: torch itself, and a CUDA context.
-_BASE_MEMORY = {"cpu": 1 * GB, "cuda": 5 * GB}
+# What a child holds before its function starts: torch itself, and an accelerator's driver.
+_ON_CPU, _ON_ACCELERATOR = 1 * GB, 5 * GB
 
 
 IMPORTING: Record = {"task": None}
@@ -50,7 +50,7 @@ def of_kind(
     devices: Iterable[str],
 ) -> Generator[Record, None, None]:
     """The events of a worker of that kind. `save` writes the file that holds its job."""
-    most = settings.memory + max(_BASE_MEMORY[device] for device in devices)
+    most = settings.memory + (_ON_CPU if set(devices) == {"cpu"} else _ON_ACCELERATOR)
     patience = 2 * (STARTUP_LIMIT + settings.timeout)
     with (
         tempfile.TemporaryDirectory(prefix="gradmatrix-", ignore_cleanup_errors=True) as name,

@@ -7,6 +7,9 @@ import subprocess
 from dataclasses import dataclass
 from functools import cache
 
+from gradmatrix.errors import did_you_mean
+from gradmatrix.worker.devices import KNOWN
+
 NO_GPU = "no NVIDIA GPU is visible: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
 
 
@@ -36,3 +39,18 @@ def installed() -> Gpus | None:
 
 def visible() -> Gpus | None:
     return None if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") else installed()
+
+
+def why_not(device: str, own_interpreter: bool) -> str | None:
+    """Why installing a release for this device would be in vain, if that is known.
+
+    The user's own interpreter costs no download, so it gets to look for the device itself.
+    """
+    if own_interpreter:
+        return None
+    if device not in KNOWN:
+        return (
+            f"torch's releases have no device called {device}.{did_you_mean(device, KNOWN)} "
+            "If a plug-in adds it, give the Python that has the plug-in."
+        )
+    return NO_GPU if device == "cuda" and not visible() else None

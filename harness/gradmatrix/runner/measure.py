@@ -94,9 +94,8 @@ def plan(
     column = Column(
         target, device, cases, cache.log_for(target.name, device, request.settings), pool
     )
-    # The user's own interpreter costs no download, so it gets to look for a GPU itself.
-    if device == "cuda" and not gpu.visible() and not isinstance(target.source, Path):
-        column.give_up(gpu.NO_GPU)
+    if reason := gpu.why_not(device, isinstance(target.source, Path)):
+        column.give_up(reason)
     entries = {} if request.no_cache else column.log.read()
     if resume:
         _resume(column, results.path_of(resume, str(target), device))

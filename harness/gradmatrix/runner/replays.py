@@ -44,6 +44,8 @@ class Answer(msgspec.Struct, frozen=True):
     """For each gradient, what becomes of it in float64 a few calls further back."""
     differences: str = ""
     """The name of the `Outcome` that finite differences give in float64."""
+    elsewhere: bool = False
+    """Whether float64 was computed on the CPU, for a call that ran on an accelerator."""
     belied: bool = False
     """Whether the call's own results, in its own precision, contradict its gradient."""
 
@@ -72,7 +74,6 @@ def replay(
     variables = (
         at.target.variables() | POISON | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
     )
-    variables["NVIDIA_TF32_OVERRIDE"] = "0"
     found: dict[int, Answer] = {}
     while left := [number for number in numbers if number not in found]:
         with tempfile.TemporaryDirectory(dir=recording) as name, tempfile.TemporaryFile() as log:

@@ -69,13 +69,14 @@ def measure(
     if sweep and not missing:
         return sweep.having(done)
     gpus = gpu.visible() if device == "cuda" else None
-    if device == "cuda" and not gpus:
-        raise UnavailableError(f"{subject}: {gpu.NO_GPU}")
+    if reason := gpu.why_not(device, isinstance(target.source, Path)):
+        raise UnavailableError(f"{subject}: {reason}")
     driver = gpus.driver if gpus else None
     work = {"device": device, "settings": asdict(settings), "operators": missing}
     job = msgspec.json.encode(work)
     forms: dict[str, dict[int, Form]] = defaultdict(dict)
-    variables = target.variables() | POISON
+    # Idle threads would spin on the cores that other probes need.
+    variables = target.variables() | POISON | {"OMP_WAIT_POLICY": "PASSIVE"}
     with supply.ready(target, request, progress) as at:
         events = drive.of_kind(
             "sweep", lambda file: file.write_bytes(job), at.python, variables, settings, [device]

@@ -20,6 +20,7 @@ from gradmatrix.tools.compare.answer import Answer, Pass, Verdict
 from gradmatrix.tools.compare.judge import Pair, judge
 from gradmatrix.tools.compare.recording import Recording
 from gradmatrix.worker.compare.layout import Settings
+from gradmatrix.worker.script.unchecked import Part
 
 TOOL = "gradmatrix.worker.compare.tool"
 
@@ -189,6 +190,11 @@ def compare(plan: Plan) -> Answer:
         shutil.rmtree(folder)
         if passes[-1].verdict is Verdict.DIFFERENT:
             break
+    unchecked = (
+        part
+        for _, each in plan.outcomes
+        for part in (*each.others, *(Part(**p) for p in (each.report or {}).get("unchecked", ())))
+    )
     files = {path for _, each in plan.outcomes for path in each.files}
     return Answer(
         _deciding(passes),
@@ -197,5 +203,5 @@ def compare(plan: Plan) -> Answer:
         len(plan.outcomes),
         tuple(sorted(files)),
         _libraries(plan),
-        tuple(dict.fromkeys(part for _, each in plan.outcomes for part in each.others)),
+        tuple(dict.fromkeys(unchecked)),
     )

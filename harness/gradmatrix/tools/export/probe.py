@@ -15,10 +15,10 @@ from gradmatrix.results import findings
 from gradmatrix.results.sweeps import Failure, Sweep
 from gradmatrix.tools.export.script import templates
 from gradmatrix.worker.probes import plan
-from gradmatrix.worker.probes.probe import DERIVATIVES, TIES, Outcome, Trial
+from gradmatrix.worker.probes.probe import DERIVATIVES, TIES, Outcome, Trial, placed
 
 _MODULES = ("gradmatrix.worker.probes.tensors", "gradmatrix.worker.probes.derivatives")
-_TOLERANCES = {r"\.bfloat16\(|\.half\(": 0.05, r"\.float\(": 1e-3, "": 1e-6}
+_TOLERANCES = {r"\.bfloat16\(|\.half\(": 0.05, r"\.float\(|narrowed\(": 1e-3, "": 1e-6}
 """The script is a second opinion, so it judges by a plain rule of its own."""
 
 
@@ -95,7 +95,7 @@ def _helpers(body: str) -> tuple[list[str], list[str]]:
         name: ast.unparse(_Bare().visit(ast.parse(item.text)))
         for module in _MODULES
         for name, item in definitions.contents(module).items()
-        if isinstance(item, definitions.Definition) and name != "DEVICE"
+        if isinstance(item, definitions.Definition)
     }
     names, code = set[str](), body
     while used := {n.id for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Name)} - names:
@@ -107,6 +107,9 @@ def _helpers(body: str) -> tuple[list[str], list[str]]:
 
 def render(chosen: Chosen) -> str:
     probe, failure = chosen.trial.probe, chosen.failure
+    if chosen.sweep and chosen.sweep.device == "cuda" and "placed(" not in probe.inputs[0].source:
+        # In the first stored sweeps, a probe does not name its device.
+        probe = placed(probe, "cuda")
     mode, turns = DERIVATIVES.get(probe.derivative, ("value", ()))
     wrong = failure if failure and failure.outcome is Outcome.WRONG else None
     along = wrong.along if wrong else None

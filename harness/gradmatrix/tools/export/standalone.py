@@ -40,12 +40,13 @@ from gradmatrix.worker.case.accuracy import (
     is_right,
     require_repeat,
 )
-from gradmatrix.worker.case.control import DeviceError, prepare, seed
+from gradmatrix.worker.case.control import prepare, seed
 from gradmatrix.worker.case.failure import meaning
 from gradmatrix.worker.case.job import CPU_ONLY, Record
 from gradmatrix.worker.case.noise import OF_THE_MACHINE, PRINTED_WARNING
 from gradmatrix.worker.case.returned import CaseError, reference, values
 from gradmatrix.worker.case.rounding import settle
+from gradmatrix.worker.devices import DeviceError
 from gradmatrix.worker.processes import death
 
 

@@ -61,7 +61,8 @@ def _size(review: Review, call: Call) -> str:
 def _verdict(review: Review, call: Call) -> str:
     found, sides = call.difference, {"old": review.old, "new": review.new}
     if side := sides.get(found.agree or ""):
-        name = side.torch + f" on {side.device}" * (review.old.device != review.new.device)
+        device = review.devices[found.agree == "new"]
+        name = side.torch + f" on {device}" * (review.devices[0] != review.devices[1])
         if found.by_precision:
             return f"The releases agree in float64. In the script's precision, {name} is right."
         return f"Finite differences agree with {name}."

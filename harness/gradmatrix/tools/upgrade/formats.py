@@ -177,8 +177,8 @@ def _pair(review: Review, pair: Pair) -> dict[str, Any]:
 def fields(review: Review) -> dict[str, Any]:
     comparison, scan = review.comparison, review.scan
     return {
-        "old": {"torch": review.old.torch, "device": review.old.device},
-        "new": {"torch": review.new.torch, "device": review.new.device},
+        "old": {"torch": review.old.torch, "device": review.devices[0]},
+        "new": {"torch": review.new.torch, "device": review.devices[1]},
         "measured": review.measured,
         "changes": [_change(review, e, c) for e in said.entries(review) for c in e.changes],
         "operators": operator_formats.fields(review),

@@ -89,6 +89,8 @@ class Review:
     of_machine: Sequence[Change | Shift] = ()
     """Where a release differs from its own published results, because of this machine."""
     unconfirmed: Sequence[Part] = ()
+    devices: tuple[str, str] = ("cpu", "cpu")
+    """Of the two sides. With any other than the CPU and CUDA, the sheets are the CPU's."""
 
     @property
     def catalogue(self) -> list[Change | Shift]:
@@ -128,9 +130,9 @@ class Review:
 
     @property
     def title(self) -> str:
-        old, new = self.old, self.new
-        device = f" on {old.device}" if old.device != new.device else ""
-        return f"torch {old.torch}{device} -> {new.torch} on {new.device}"
+        old, new = self.devices
+        device = f" on {old}" if old != new else ""
+        return f"torch {self.old.torch}{device} -> {self.new.torch} on {new}"
 
     def _reach(self, sought: str) -> tuple[Reach, list[Place]]:
         if self.scan is None or sought not in self.scan.sought:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradmatrix import results
 from gradmatrix.corpus.case import Case
@@ -26,9 +26,15 @@ class Side:
     is_release: bool
     """An interpreter's build may differ from the published one, so it is always measured."""
 
+    @property
+    def for_cases(self) -> Side:
+        """Cases are written for the CPU and CUDA. With another device, the CPU's stand in."""
+        return self if self.device in results.DEVICES else replace(self, device="cpu")
+
 
 def parse(word: str, device: str, index: Index) -> Side:
-    if found := re.fullmatch(r"(.+):(cpu|cuda)", word):
+    found = re.fullmatch(r"(..+):([a-z][a-z0-9_]*)", word)
+    if found and not os.access(word, os.F_OK):
         word, device = found.groups()
     numbered = re.fullmatch(r"v?\d[\w.+]*|latest|newest", word)
     if not numbered and (re.search(r"[/\\]|^python", word) or os.access(word, os.F_OK)):

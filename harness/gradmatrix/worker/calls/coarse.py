@@ -53,10 +53,8 @@ def shifted(x: torch.Tensor, shares: Any) -> torch.Tensor:
     move = torch.from_numpy(np.asarray(shares, np.float64).reshape(x.shape))
     move = (move + move.transpose(-1, -2)) / 2 if is_symmetric(x) else move
     size = values.abs() if bool((values != 0).any()) else torch.ones_like(values)
-    moved = torch.empty_like(x.detach()).copy_(
-        torch.where(size < np.inf, values + size * move, values)
-    )
-    return moved.requires_grad_()
+    moved = torch.where(size < np.inf, values + size * move, values).to(x.dtype)
+    return torch.empty_like(x.detach()).copy_(moved).requires_grad_()
 
 
 class _Point:

@@ -12,13 +12,15 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.calls import coarse, layout, soundness
 from gradmatrix.worker.calls.soundness import Verdict
 from gradmatrix.worker.calls.subject import Given, Replay, derivative
 from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import Outcome
 from gradmatrix.worker.probes.subject import joined, numbers
-from gradmatrix.worker.script import places, steps
+from gradmatrix.worker.script import places
+from gradmatrix.worker.script.patches import replace
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _BELOW_ANY_ROUNDING, _ABOVE_HALF_PRECISION, _FEW = 2.0**-20, 2.0**-8, 0.05
@@ -44,7 +46,7 @@ def _casts_ignored() -> Iterator[None]:
 
     with ExitStack() as undo:
         for name in ("float", "half", "bfloat16", "to", "type"):
-            steps.replace(undo, torch.Tensor, name, ignoring(getattr(torch.Tensor, name)))
+            replace(undo, torch.Tensor, name, ignoring(getattr(torch.Tensor, name)))
         yield
 
 
@@ -63,7 +65,7 @@ def alone() -> Iterator[None]:
     with ExitStack() as undo:
         group = getattr(torch.distributed, "ProcessGroup", None)
         for name in filter(_COLLECTIVE.match, dir(group)):
-            steps.replace(undo, group, name, refusing(getattr(group, name)))
+            replace(undo, group, name, refusing(getattr(group, name)))
         yield
 
 
@@ -139,11 +141,11 @@ def in_float64(replay: Replay, name: str) -> Verdict | None:
     """None if finite differences cannot tell. It raises whatever the Function raises."""
     if _is_declared_constant(replay):
         return Verdict()
-    wide = replay.but(wide=True)
+    wide = replay.but(wide=True) if devices.has_float64(replay.device) else replay.on_cpu()
     with _casts_ignored():
         verdict = soundness.judge(replay, name)
         if verdict is None:
-            return coarsely(wide, name)
+            return coarsely(wide if wide.device == replay.device else replay, name)
         if verdict.detail and not verdict.meant:
             if not verdict.by_precision and _is_right_if_symmetric(wide.subject()[0]):
                 return Verdict()

@@ -90,18 +90,22 @@ def snapshot(values: list[Any]) -> list[Any]:
     ]
 
 
-def revived(values: Sequence[Any], given: dict[int, torch.Tensor], wide: bool) -> list[Any]:
-    """`given` are the call's own tensors, which a module that it takes may hold too."""
+def revived(
+    values: Sequence[Any], given: dict[int, torch.Tensor], wide: bool, device: Callable[[str], str]
+) -> list[Any]:
+    """`given` are the call's own tensors, which a module that it takes may hold too.
+
+    `device` says where a tensor goes, from where it was.
+    """
 
     def tensor(kept: Any) -> torch.Tensor:
         if not isinstance(kept, Kept):
             return kept
         if kept.identity in given:
             return given[kept.identity]
-        widened = wide and kept.values.is_floating_point()
-        return (
-            (kept.values.double() if widened else kept.values).clone().requires_grad_(kept.wanted)
-        )
+        copy = kept.values.to(device(str(kept.values.device)), copy=True)
+        widened = wide and copy.is_floating_point()
+        return (copy.double() if widened else copy).requires_grad_(kept.wanted)
 
     done: dict[int, Any] = {}
     return [_copy(each, tensor, done) for each in values]

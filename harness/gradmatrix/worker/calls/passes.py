@@ -30,17 +30,19 @@ class Passes:
             else None
         )
         # Before 1.13, a reentrant checkpoint's calls are made inside the call of `backward`.
-        busy, recorder.busy = recorder.busy, False
+        busy, recorder.here.busy = recorder.here.busy, False
         try:
             yield
         except Exception:
-            for each in list(recorder.waiting):
-                recorder.write(each, layout.REVERSE + each.under, each.arrived)
+            with recorder.lock:
+                for each in list(recorder.waiting):
+                    recorder.write(each, layout.REVERSE + each.under, each.arrived)
             raise
         finally:
-            recorder.busy = busy
+            recorder.here.busy = busy
         if not call.nested:
-            self._passed(call, leading)
+            with recorder.lock:
+                self._passed(call, leading)
 
     def _passed(self, call: steps.Backward, leading: set[int] | None) -> None:
         recorder = self.recorder

@@ -6,8 +6,10 @@ are alike in place, shapes and special values are recorded once, or once a step 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
+import math
 import threading
 import weakref
 from dataclasses import dataclass, field
@@ -21,7 +23,7 @@ from gradmatrix.worker.calls import graph, layout, naming, objects, setting, tra
 from gradmatrix.worker.calls.sites import Sites
 from gradmatrix.worker.calls.store import FullError, Held, Store
 from gradmatrix.worker.probes.derivatives import floats
-from gradmatrix.worker.script import places
+from gradmatrix.worker.script import captures, places
 
 _SMALL = 1 << 18
 """Bytes of input."""
@@ -59,14 +61,20 @@ def _scalars(encoded: Any) -> Iterator[float]:
         yield encoded
 
 
-def _traits(array: Any, scalars: list[float]) -> tuple[bool, ...]:
-    """The values at which releases are most apt to differ."""
-    if not array.size or array.dtype.kind not in "fc":
+def _traits(t: Any, scalars: list[float]) -> tuple[bool, ...]:
+    """The values at which releases are most apt to differ. They are read where the tensor is."""
+    t = values.stored(t)[-1]
+    if not t.numel() or not values.is_float(t):
         return ()
-    with np.errstate(all="ignore"):
-        top = np.abs(array).max()
-        met = [bool((array == each).any()) for each in sorted({0, 1, *scalars})]
-    return (*met, bool(top == 0), bool(top > 50), bool(top > 1e6), not np.isfinite(top))
+    t = t.float() if t.element_size() < 4 else t
+    top = t.abs().max()
+    bounds = sorted({0.0, 1.0, *(float(s) for s in scalars if abs(s) < 1e38 or abs(s) == math.inf)})
+    met = [(t == each).any() for each in bounds]
+    return tuple(torch.stack([*met, top == 0, top > 50, top > 1e6, top < math.inf]).tolist())
+
+
+class _OfThread(threading.local):
+    busy = False
 
 
 class Recorder:
@@ -76,7 +84,9 @@ class Recorder:
         """A recording for this process alone keeps each call's other arguments in `live`."""
         self.live = live
         self.store, self.sites, self.step = Store(folder, limit), Sites(), step
-        self.thread, self.busy = threading.get_ident(), False
+        self.here = _OfThread()
+        self.lock = threading.RLock()
+        """Held while a thread adds to the recording, and never during a call of the script's."""
         self.probes, self.numbers = 0, itertools.count()
         self.keys: set[Any] = set()
         self.reached: list[Call] = []
@@ -93,12 +103,12 @@ class Recorder:
         self, name: str, function: Any, args: Any, kwargs: dict[str, Any], custom: bool = False
     ) -> Any:
         """`custom` if `function` applies a custom Function."""
-        if self.busy or threading.get_ident() != self.thread or name.endswith(_NOT_CALLS):
+        if self.here.busy or captures.under_way or name.endswith(_NOT_CALLS):
             return function(*args, **kwargs)
         if torch._C._get_tracing_state():
             # The recorder's own operations would become part of the trace.
             return function(*args, **kwargs)
-        self.busy = True
+        self.here.busy = True
         try:
             under = transforms.under_way()
             inputs = floats([args, list(kwargs.values())])
@@ -109,7 +119,7 @@ class Recorder:
                 return function(*args, **kwargs)
             return self._watch(name, function, (args, kwargs), inputs, under, custom)
         finally:
-            self.busy = False
+            self.here.busy = False
 
     def _watch(
         self, name: str, function: Any, given: Any, inputs: Any, under: str, custom: bool
@@ -120,7 +130,9 @@ class Recorder:
         writes, early = writes and not custom, writes or custom
         inner = [transforms.innermost(t) for t in inputs]
         before = [t.grad_fn for t in inner]
-        call = self._copy(name, args, kwargs, under, writes, custom) if early else None
+        copy = functools.partial(self._copy, name, args, kwargs, under, writes, custom)
+        with self.lock:
+            call = copy() if early else None
         result = function(*given[0], **given[1])
         outputs = [args[0]] if writes else floats(result)
         made = [
@@ -132,11 +144,12 @@ class Recorder:
         if not tracked and not (under and made):
             return result
         graph.mark([t.grad_fn for _, t in tracked], before)
-        call = call if early else self._copy(name, args, kwargs, under, writes, custom)
+        with self.lock:
+            call = call if early else copy()
+            self.waiting.update([call] if isinstance(call, Call) else [])
         for n, t in tracked:
             graph.note_maker(t, call.told["call"] if isinstance(call, Call) else _UNRECORDED, n)
         if isinstance(call, Call):
-            self.waiting.add(call)
             if call.under:
                 self.write(call, call.under, {})
             for n, t in tracked:
@@ -157,7 +170,8 @@ class Recorder:
 
             def arrive(_: Any, gradients: Any) -> None:
                 if gradients[place] is not None and n not in call.arrived:
-                    self._arrive(call, n, gradients[place], view)
+                    with self.lock:
+                        self._arrive(call, n, gradients[place], view)
 
             t.grad_fn.register_hook(arrive)
 
@@ -174,11 +188,12 @@ class Recorder:
             on(base, (base.stride(), output.shape, output.stride(), offset))
 
     def _arrive(self, call: Call, n: int, gradient: Any, view: Any) -> None:
-        if call.taken >= {layout.REVERSE + call.under} and not torch.is_grad_enabled():
+        repeated = call.taken >= {layout.REVERSE + call.under} and not torch.is_grad_enabled()
+        if repeated or captures.under_way:
             return
         if not call.arrived:
             self.reached.append(call)
-        busy, self.busy, wanted = self.busy, True, gradient.requires_grad
+        busy, self.here.busy, wanted = self.here.busy, True, gradient.requires_grad
         try:
             with transforms.aside():
                 gradient = transforms.plain(gradient)
@@ -187,7 +202,7 @@ class Recorder:
                         gradient.shape, view[0], dtype=gradient.dtype, device=gradient.device
                     )
                     gradient = laid.copy_(gradient).as_strided(*view[1:])
-                told, arrays = values.take(gradient)
+                told, arrays = values.describe(gradient), values.copied(gradient)
             if not arrays[-1].any():
                 # A later call may get a gradient that shows more.
                 self.keys.discard(call.key)
@@ -197,7 +212,7 @@ class Recorder:
             # The replay then makes up a gradient.
             call.arrived[n] = None
         finally:
-            self.busy = busy
+            self.here.busy = busy
 
     def _hold(self, told: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Held]]:
         return told, [self.store.hold(array) for array in arrays]
@@ -223,10 +238,11 @@ class Recorder:
             ]
             inner = [transforms.innermost(t) for t in tensors]
             with transforms.aside():
-                taken = [values.take(transforms.plain(t)) for t in tensors]
+                plain = [transforms.plain(t) for t in tensors]
+                taken = [(values.describe(t), t) for t in plain]
             for (told, _), t in zip(taken, inner):
                 told["wanted"] = t.requires_grad
-            device = next((t["device"] for t, _ in taken if t["device"] != "cpu"), "cpu")
+            device = next((t.device.type for t in inner if t.device.type != "cpu"), "cpu")
             self.devices.add(device)
             told = {
                 "operator": name,
@@ -236,12 +252,15 @@ class Recorder:
                 "device": device,
             }
             told["setting"] = setting.current(device)
-            key = self._key(told, site, taken, repr((under, *map(objects.summary, live or ()))))
+            more = repr((under, *map(objects.summary, live or ())))
+            with transforms.aside():
+                key = self._key(told, site, taken, more)
             if key in self.keys:
                 return None
             if self.probes >= layout.MOST_PROBES:
                 raise FullError
-            kept = [self._hold(*each) for each in taken]
+            with transforms.aside():
+                kept = [self._hold(each, values.copied(t)) for each, t in taken]
             if custom:
                 told["identities"], live = list(map(id, tensors)), objects.snapshot(live or [])
         except values.UnfitError as error:
@@ -271,8 +290,9 @@ class Recorder:
         if 2 * self.store.used > self.store.limit or 2 * self.probes > layout.MOST_PROBES:
             return (kind,)
         scalars = [s for each in (*told["args"], *told["kwargs"].values()) for s in _scalars(each)]
-        traits = tuple(_traits(arrays[-1], scalars) for _, arrays in taken)
-        small = sum(array.nbytes for _, arrays in taken for array in arrays) <= _SMALL
+        traits = tuple(_traits(t, scalars) for _, t in taken)
+        parts = (part for _, t in taken for part in values.stored(t))
+        small = sum(part.numel() * part.element_size() for part in parts) <= _SMALL
         return (kind, traits, site["module"], self.step()) if small else (kind, traits)
 
     def _forget(self, key: Any, taken: set[str]) -> None:
@@ -284,8 +304,11 @@ class Recorder:
         return kept and {**kept[0], "files": [self.store.save(held) for held in kept[1]]}
 
     def write(self, call: Call, derivative: str, incoming: dict[int, Any]) -> None:
-        if derivative in call.taken:
-            return
+        with self.lock:
+            if derivative not in call.taken:
+                self._write(call, derivative, incoming)
+
+    def _write(self, call: Call, derivative: str, incoming: dict[int, Any]) -> None:
         call.taken.add(derivative)
         self.probes += 1
         if self.live is not None:

@@ -16,11 +16,12 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from gradmatrix.worker.calls import layout
+from gradmatrix.worker import devices
+from gradmatrix.worker.calls import layout, soundness
 from gradmatrix.worker.calls.subject import Replay, derivative
-from gradmatrix.worker.probes import derivatives, differences, tensors
+from gradmatrix.worker.probes import derivatives, differences
 from gradmatrix.worker.probes.probe import Outcome
-from gradmatrix.worker.probes.subject import CallError, joined
+from gradmatrix.worker.probes.subject import CallError
 from gradmatrix.worker.processes import end_with_parent
 from gradmatrix.worker.script.sketch import flat, sketch
 
@@ -54,16 +55,18 @@ def _first(replay: Replay) -> dict[str, Any]:
 def _second(replay: Replay, epsilon: float, made: dict[int, Any]) -> dict[str, Any]:
     """Each part is left out if it raises: float64 has no kernel for some calls."""
     found: dict[str, Any] = {}
-    wide, scale = replay.but(wide=True), replay.unit_scale()
+    wide, scale = replay.on_cpu(), replay.unit_scale()
     with suppress(Exception):
-        ys, others = replay.call()[2], replay.but(seed=1).call()[2]
-        found["random"] = joined(ys).tobytes() != joined(others).tobytes()
+        judged = soundness.reference(replay.but(scale=scale), "")
+        wide, found["differences"] = judged.wide.but(scale=1.0), judged.result.outcome.name
+        found["elsewhere"] = wide.device != replay.device
+    with suppress(Exception):
+        ys = replay.call()[2]
+        found["random"] = soundness.is_random(replay)
         found["sizes"] = _sketches(flat(y.abs() if y.layout == torch.strided else y) for y in ys)
     for name, each in (("wide", wide), ("nudged", wide.but(nudge=epsilon))):
         with suppress(Exception):
             found[name] = _sketches(derivative(each.subject()[0]))
-    with suppress(Exception):
-        found["differences"] = differences.judge(wide.but(scale=scale).subject()[0]).outcome.name
     with suppress(Exception):
         if replay.probe["derivative"] in (layout.REVERSE, layout.GRAPHED):
             found["onward"] = _onward(wide, made)
@@ -109,8 +112,9 @@ def main(folder: Path) -> NoReturn:
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     job = json.loads((folder / layout.JOB).read_text(encoding="utf-8"))
-    recording, tensors.DEVICE = Path(job["recording"]), job["device"]
-    torch.ones(1, device=job["device"])
+    recording = Path(job["recording"])
+    devices.turn_off_tf32()
+    devices.start(job["device"])
     rows = (recording / layout.PROBES).read_text(encoding="utf-8").split("\n")[:-1]
     probes = [json.loads(row) for row in rows]
     made = {probe["call"]: probe for probe in probes}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, Iterator
 
 import torch
@@ -29,23 +29,35 @@ def current(device: str) -> dict[str, Any]:
         "default": str(torch.get_default_dtype()).rpartition(".")[2],
         "mkldnn": torch._C._get_mkldnn_enabled(),
         "off": [k for k in _ATTENTION if not getattr(cuda, f"{k}_sdp_enabled", lambda: True)()],
+        "order": list(getattr(torch._C, "_get_sdp_priority_order", list)()),
     }
 
 
+def _choose_attention(undo: ExitStack, off: list[str], order: list[int]) -> None:
+    cuda = torch.backends.cuda
+    for kernel in (k for k in _ATTENTION if hasattr(cuda, f"enable_{k}_sdp")):
+        enable, is_on = (
+            getattr(cuda, n) for n in (f"enable_{kernel}_sdp", f"{kernel}_sdp_enabled")
+        )
+        undo.callback(enable, is_on())
+        # A kernel that this release leaves off by default is turned on only if it was asked for.
+        enable(kernel not in off and (is_on() or bool(off) or kernel == "math"))
+    before: list[int] = getattr(torch._C, "_get_sdp_priority_order", list)()
+    if order and sorted(before) == sorted(order):
+        undo.callback(torch._C._set_sdp_priority_order, before)
+        torch._C._set_sdp_priority_order(order)
+
+
 @contextmanager
-def restored(setting: dict[str, Any], device: str, wide: bool) -> Iterator[None]:
-    """With `wide`, all is computed in float64."""
+def restored(setting: dict[str, Any], device: str, wide: bool, moved: bool) -> Iterator[None]:
+    """With `wide`, all is computed in float64. `moved` if the script ran on another device."""
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch.set_default_dtype(torch.float64 if wide else getattr(torch, setting["default"]))
         torch._C._set_mkldnn_enabled(setting["mkldnn"])
-        for kernel in setting["off"]:
-            with suppress(AttributeError):
-                enable = getattr(torch.backends.cuda, f"enable_{kernel}_sdp")
-                # The plain kernel stays, since the one that the script chose may not exist here.
-                stack.callback(enable, getattr(torch.backends.cuda, f"{kernel}_sdp_enabled")())
-                enable(kernel == "math")
+        # The attention kernel that the script chose may have no float64, or not that device.
+        _choose_attention(stack, [] if wide or moved else setting["off"], setting["order"])
         if setting["autocast"] and not wide:
             dtype = getattr(torch, setting["autocast"])
             stack.enter_context(torch.autocast(device, dtype=dtype, cache_enabled=False))

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-import sys
+import os
+import threading
 from types import FrameType
 from typing import Any
 
 import torch
 
-from gradmatrix.worker.script import names, places, steps
+from gradmatrix.worker.script import names, places, steps, threads
 
 _MOST_NAMINGS = 10
 """Each walks the heap, and some scripts make a module for every call."""
 _MOST_CALLERS = 3
+_DISPATCHING = (
+    f"nn{os.sep}functional.py",
+    f"torch{os.sep}functional.py",
+    "_tensor.py",
+    "_jit_internal.py",
+    "_ops.py",
+)
 
 
 def _is_torchs(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] == "torch"
 
 
-class Sites:
+class _OfThread(threading.local):
     def __init__(self) -> None:
         self.modules: list[Any] = []
+        """Those whose forward is running, the innermost last."""
+
+
+class Sites:
+    def __init__(self) -> None:
+        self.running = _OfThread()
         self._names: dict[int, str] = {}
         self._kept: list[Any] = []
         """So that no other module comes to have the id of one that is named."""
@@ -33,18 +47,18 @@ class Sites:
         original = torch.nn.Module.__call__
 
         def __call__(module: Any, /, *args: Any, **named: Any) -> Any:
-            self.modules.append(module)
+            self.running.modules.append(module)
             try:
                 return original(module, *args, **named)
             finally:
-                self.modules.pop()
+                self.running.modules.pop()
 
         torch.nn.Module.__call__ = __call__
 
     def _module(self) -> tuple[str | None, str | None]:
-        if not self.modules:
+        if not self.running.modules:
             return None, None
-        module = self.modules[-1]
+        module = self.running.modules[-1]
         if id(module) not in self._names and self._namings < _MOST_NAMINGS:
             self._namings += 1
             self._kept = steps.instances(torch.nn.Module)
@@ -54,28 +68,21 @@ class Sites:
 
     def here(self) -> dict[str, Any]:
         """`internal` if torch's own Python made the call, as another release may not."""
-        frame: FrameType | None = sys._getframe(1)
         users: list[tuple[str, int]] = []
         library, internal = None, None
-        while frame is not None and len(users) < _MOST_CALLERS:
+        for frame in threads.frames():
+            if len(users) == _MOST_CALLERS:
+                break
             file, line = frame.f_code.co_filename, frame.f_lineno
             self.traced |= file.startswith("<eval_with_key")
-            dispatching = frame.f_code.co_name == "handle_torch_function" or file.endswith(
-                (
-                    "nn/functional.py",
-                    "torch/functional.py",
-                    "_tensor.py",
-                    "_jit_internal.py",
-                    "_ops.py",
-                )
-            )
+            dispatching = frame.f_code.co_name == "handle_torch_function"
+            dispatching |= file.endswith(_DISPATCHING)
             if not places.is_ours(file) and not (dispatching and _is_torchs(frame)):
                 internal = _is_torchs(frame) if internal is None else internal
                 if places.is_users(file):
                     users.append((file, line))
                 elif not users and not library and not _is_torchs(frame):
                     library = (file, line)
-            frame = frame.f_back
         module, kind = self._module()
         return {
             "users": users,

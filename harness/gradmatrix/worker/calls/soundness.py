@@ -5,17 +5,18 @@ from __future__ import annotations
 import random
 import re
 import warnings
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.calls import layout
 from gradmatrix.worker.calls.subject import Replay, derivative
 from gradmatrix.worker.probes import differences
-from gradmatrix.worker.probes.probe import NAMES, Outcome
-from gradmatrix.worker.probes.subject import Subject, numbers
+from gradmatrix.worker.probes.probe import NAMES, Outcome, Result
+from gradmatrix.worker.probes.subject import Subject, joined, numbers
 from gradmatrix.worker.script import steps
 
 _MARGIN = 16
@@ -38,20 +39,18 @@ class Verdict(NamedTuple):
 @contextmanager
 def apart() -> Iterator[None]:
     """A replay is no step of the script's, and must give it back its generators."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    on_gpu = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else None
-    try:
-        with steps.paused(), warnings.catch_warnings(), np.errstate(
-            all="ignore"
-        ), torch.enable_grad():
-            warnings.simplefilter("ignore")
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        for generator in (torch.default_generator, *devices.generators().values()):
+            undo.callback(generator.set_state, generator.get_state())
+        for switch in devices.turn_off_tf32():
+            undo.callback(setattr, *switch)
+        for context in (warnings.catch_warnings(), np.errstate(all="ignore"), torch.enable_grad()):
+            undo.enter_context(context)
+        warnings.simplefilter("ignore")
+        with steps.paused():
             yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
-        if on_gpu:
-            torch.cuda.set_rng_state_all(on_gpu)
 
 
 def is_by_design(replay: Replay, name: str, made: dict[int, Any]) -> bool:
@@ -113,15 +112,15 @@ def _share(ones: Any, others: Any) -> float:
     return float(np.linalg.norm(a - b) / size) if size else 0.0
 
 
-def _in_own_precision(replay: Replay, exact: Subject, what: str) -> Verdict:
-    """Other kernels run there, and some have defects of their own."""
+def _in_own_precision(replay: Replay, wide: Replay, exact: Subject, what: str) -> Verdict:
+    """Other kernels run there, and on the script's own device. Some have defects of their own."""
     own, ys = replay.subject()
     epsilon = replay.epsilon(ys)
-    if epsilon < 1e-9:
+    if epsilon < 1e-9 and wide.device == replay.device:
         return Verdict()
     floor = 0.01 if epsilon < 1e-6 else 0.2
-    wide = derivative(exact)
-    shares = list(map(_share, derivative(own), wide))
+    expected = derivative(exact)
+    shares = list(map(_share, derivative(own), expected))
     if max(shares, default=0) <= floor:
         return Verdict()
     if max(map(_share, own.f(*own.xs), exact.f(*exact.xs)), default=0) > floor / 4:
@@ -129,9 +128,10 @@ def _in_own_precision(replay: Replay, exact: Subject, what: str) -> Verdict:
         result = differences.judge_linear(own, exact, epsilon)
         wrong = result.outcome is Outcome.WRONG
         return Verdict(f"The {what} is wrong: {result.detail}." * wrong, by_precision=True)
-    noise = map(_share, derivative(replay.but(wide=True, nudge=epsilon).subject()[0]), wide)
+    noise = map(_share, derivative(wide.but(nudge=epsilon).subject()[0]), expected)
     off = max((s for s, n in zip(shares, noise) if s > max(floor, _MARGIN * n)), default=0)
-    detail = f"The {what} is off by {off:.2g} of its norm from the one in float64."
+    where = " on the CPU" * (wide.device != replay.device)
+    detail = f"The {what} is off by {off:.2g} of its norm from the one in float64{where}."
     return Verdict(detail * bool(off), by_precision=True)
 
 
@@ -142,14 +142,52 @@ def derivative_of(replay: Replay, name: str) -> str:
     return f"{forward}{_ORDERS.get(len(letters), 'derivative')} of {name}"
 
 
+class Reference(NamedTuple):
+    """A call in float64, and what finite differences say of its derivative there."""
+
+    wide: Replay
+    exact: Subject
+    result: Result
+
+    @classmethod
+    def at(cls, wide: Replay, name: str) -> Reference:
+        exact = wide.subject()[0]
+        exact = exact.with_symmetric((0,)) if _SYMMETRIC.fullmatch(name) else exact
+        return cls(wide, exact, differences.judge(exact))
+
+
+def reference(replay: Replay, name: str) -> Reference:
+    """On the CPU, unless that cannot speak for the script's device and the device has float64.
+
+    Two devices may break a tie differently or draw other numbers, and the CPU may lack the kernel
+    or be the one that is wrong. The user's own Function may have other code for each device.
+    """
+    if replay.device == "cpu" or not devices.has_float64(replay.device):
+        return Reference.at(replay.on_cpu(), name)
+    if "identities" not in replay.probe:
+        # Whatever it raises, the device is asked next, and what that raises is reported.
+        with suppress(Exception):
+            found = Reference.at(replay.on_cpu(), name)
+            if found.result.outcome is Outcome.OK and not is_random(found.wide):
+                return found
+    return Reference.at(replay.but(wide=True), name)
+
+
+def is_random(replay: Replay) -> bool:
+    one, other = (joined(each.call()[2]) for each in (replay, replay.but(seed=1)))
+    return one.tobytes() != other.tobytes()
+
+
 def judge(replay: Replay, name: str) -> Verdict | None:
     """None if finite differences cannot tell."""
-    exact, what = replay.but(wide=True).subject()[0], derivative_of(replay, name)
-    if _SYMMETRIC.fullmatch(name):
-        exact = exact.with_symmetric((0,))
-    result = differences.judge(exact)
+    (wide, exact, result), what = reference(replay, name), derivative_of(replay, name)
+    if wide.device != replay.device and result.outcome is not Outcome.OK:
+        # Only a fault that the device shares with the CPU is the device's.
+        shares = map(_share, derivative(replay.subject()[0]), derivative(exact))
+        if result.outcome is not Outcome.WRONG or max(shares, default=0) > 0.01:
+            return None
     if result.outcome is not Outcome.WRONG:
-        found = _in_own_precision(replay, exact, what)
+        found = _in_own_precision(replay, wide, exact, what)
         return found if found.detail or result.outcome is Outcome.OK else None
     if _is_right_on_triangles(exact):
         return Verdict(f"The {what} is wrong in the triangle that is zero.", meant=True)

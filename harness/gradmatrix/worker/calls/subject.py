@@ -11,6 +11,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.calls import layout, naming, objects, setting, values
 from gradmatrix.worker.probes import derivatives, tensors
 from gradmatrix.worker.probes.derivatives import Function, Tensors
@@ -99,8 +100,18 @@ class Replay:
         return getattr(torch, _WIDER.get(name, name) if self.wide else name)
 
     def _device(self, recorded: str) -> str:
-        """What was on the CPU beside tensors on a GPU, such as lengths, stays there."""
-        return self.device if recorded == self.probe["device"] else "cpu"
+        """What was on the CPU beside tensors on a GPU, such as lengths, stays there.
+
+        On the script's own kind of device, each tensor also keeps the GPU that it was on.
+        """
+        kind = recorded.partition(":")[0]
+        if kind == self.device:
+            return recorded
+        return self.device if kind == self.probe["device"] else "cpu"
+
+    def on_cpu(self) -> Replay:
+        """In float64, which the CPU has whatever the script's device is."""
+        return self.but(wide=True, device="cpu")
 
     def _bounds(self) -> dict[float, float]:
         """Each number among the arguments that an input equals, as that input rounds it."""
@@ -140,6 +151,8 @@ class Replay:
     def _function(self, bounds: dict[float, float]) -> Function:
         probe, function = self.probe, self.function or naming.find(self.probe["operator"])
 
+        is_moved = self.device != probe["device"]
+
         def plain(live: Sequence[Any], kind: str, held: Any) -> Any:
             if kind == "live":
                 return live[held]
@@ -148,9 +161,7 @@ class Replay:
             return torch.device(self._device(held)) if kind == "device" else self._dtype(held)
 
         def f(*given: torch.Tensor) -> list[torch.Tensor]:
-            torch.default_generator.manual_seed(self.seed)
-            if self.device != "cpu":
-                torch.cuda.manual_seed(self.seed)
+            devices.seed(self.device, self.seed)
             try:
                 xs, live = list(given[: len(probe["tensors"])]), self.live
                 if probe["writes"]:
@@ -158,13 +169,14 @@ class Replay:
                 if "identities" in probe:
                     # A custom Function may write to any of its arguments, and draw from anywhere.
                     xs = list(map(values.twin, xs))
-                    live = objects.revived(live, dict(zip(probe["identities"], xs)), self.wide)
+                    given_as = dict(zip(probe["identities"], xs))
+                    live = objects.revived(live, given_as, self.wide, self._device)
                     random.seed(self.seed)
                     np.random.seed(self.seed)
                 made = functools.partial(plain, live)
                 args = [values.decode(each, xs, made) for each in probe["args"]]
                 named = {k: values.decode(each, xs, made) for k, each in probe["kwargs"].items()}
-                with setting.restored(probe["setting"], self.device, self.wide):
+                with setting.restored(probe["setting"], self.device, self.wide, is_moved):
                     result = function(*args, **named)
             except Exception as error:
                 raise CallError(f"{type(error).__name__}: {error}") from None
@@ -207,7 +219,7 @@ class Replay:
             if told is None or told["shape"] != list(y.shape):
                 found.append(derivatives.incoming([y])[0])
             else:
-                v = self._tensor(told, None, self.scale).to(y.device, y.dtype)
+                v = self._tensor(told, None, self.scale).to(y.dtype).to(y.device)
                 found.append(
                     v.detach().requires_grad_(told["wanted"] and len(self.probe["derivative"]) > 1)
                 )

@@ -12,11 +12,12 @@ from typing import Any, Callable
 import torch
 
 from gradmatrix.worker.calls import naming
-from gradmatrix.worker.script import steps, wrappers
+from gradmatrix.worker.script import threads, wrappers
+from gradmatrix.worker.script.patches import replace
 from gradmatrix.worker.script.wrappers import Tap
 
 
-def _with_mode(tap: Tap) -> None:
+def _with_mode(tap: Tap, undo: ExitStack) -> None:
     class Recording(torch.overrides.TorchFunctionMode):
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -37,14 +38,14 @@ def _with_mode(tap: Tap) -> None:
                 return func(*args, **(kwargs or {}))
             return tap(naming.name_of(func), func, args, kwargs or {})
 
-    mode = Recording()
-    torch.overrides._push_mode(mode)
+    torch.overrides._push_mode(Recording())
+    threads.enter_in_each(undo, Recording)
 
     def with_mode(original: Any) -> Any:
         @functools.wraps(original)
         def apply(*args: Any) -> Any:
             # No mode is active in backward, where a reentrant checkpoint makes its calls.
-            with mode:
+            with Recording():
                 return original(*args)
 
         return apply
@@ -76,7 +77,7 @@ def _with_wrappers(tap: Tap) -> None:
 
     def patch() -> None:
         for owner, name, value in patches:
-            steps.replace(undo, owner, name, value)
+            replace(undo, owner, name, value)
 
     @functools.wraps(script)
     def scripted(target: Any, optimize: Any = None, _frames_up: int = 0, **named: Any) -> Any:
@@ -91,9 +92,12 @@ def _with_wrappers(tap: Tap) -> None:
     patch()
 
 
-def install(tap: Tap, compiled: Callable[[Any, Any], Any]) -> None:
+def install(undo: ExitStack, tap: Tap, compiled: Callable[[Any, Any], Any]) -> None:
     """`torch.compile` compiles nothing. `compiled` gets the frame that asked, and the result."""
-    (_with_mode if wrappers.HAS_MODES else _with_wrappers)(tap)
+    if wrappers.HAS_MODES:
+        _with_mode(tap, undo)
+    else:
+        _with_wrappers(tap)
     if hasattr(torch, "compile"):
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
         original = torch.compile

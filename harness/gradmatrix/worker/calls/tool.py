@@ -17,16 +17,14 @@ from gradmatrix.worker.calls import graph, layout, taps
 from gradmatrix.worker.calls.lines import Lines
 from gradmatrix.worker.calls.passes import Passes
 from gradmatrix.worker.calls.recorder import FULL, Recorder
-from gradmatrix.worker.script import execution, places, steps
+from gradmatrix.worker.script import captures, execution, out_of_sight, places, steps
 from gradmatrix.worker.script.job import Job
-from gradmatrix.worker.script.out_of_sight import Lookout
 from gradmatrix.worker.script.unchecked import Part
 
 _TRACERS = ("torch._higher_order_ops", "torch.nn.attention")
 _FUNCTION = "it is a custom Function, whose code cannot be taken to another release"
 _UNSEEN = (
-    "backward reaches it from this line, but it was made out of sight, as in TorchScript, in C++ "
-    "or on another thread"
+    "backward reaches it from this line, but it was made out of sight, as in TorchScript or C++"
 )
 _COMPILED = "The kernels of torch.compile. What it compiles here was recorded uncompiled."
 
@@ -43,15 +41,14 @@ class _Tool(execution.Tool):
         self.recorder = Recorder(_folder(job), job.settings["limit"], lambda: self.count.steps)
         self.lines, self.compiled, self.pid = Lines(), False, os.getpid()
         self.unchecked: dict[Part, None] = {}
-        self.lookout = Lookout(self.unchecked.setdefault)
         # Never closed: the process ends with the script.
         self.held = ExitStack()
-        self.lookout.install(self.held)
+        out_of_sight.install(self.held, self.unchecked.setdefault)
         self.optimizers: dict[str, list[str]] = {}
         """The implementations that each may use, named as the sweep's checks are."""
         self.passes = Passes(self.recorder)
         self.recorder.sites.install()
-        taps.install(self._tap, self._compile)
+        taps.install(self.held, self._tap, self._compile)
         self.lines.start()
 
     def _is_reported(self) -> bool:
@@ -87,7 +84,6 @@ class _Tool(execution.Tool):
         return noted
 
     def _tap(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        self.lookout.saw(name, args, kwargs)
         if self._is_reported():
             return self.recorder.tap(name, function, args, kwargs)
         return function(*args, **kwargs)
@@ -96,7 +92,9 @@ class _Tool(execution.Tool):
         sites, self.pid = self.recorder.sites, os.getpid()
         self.recorder = Recorder(_folder(job), job.settings["limit"], self.recorder.step)
         self.recorder.sites, self.passes = sites, Passes(self.recorder)
-        self.lookout.resume()
+
+    def captured(self) -> None:
+        self.unchecked[Part.here(captures.UNSEEN)] = None
 
     @contextmanager
     def backward(self, call: steps.Backward) -> Iterator[None]:

@@ -10,6 +10,8 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import torch
 
+from gradmatrix.worker import devices
+
 _CONSTANTS = ("dtype", "memory_format", "layout")
 _EXACT = (type(None), bool, int, float, str, torch.dtype, torch.device)
 _LONGEST_SPAN = 1 << 26
@@ -45,6 +47,9 @@ def encode(value: Any, tensors: list[Any], live: list[Any] | None, exact: bool =
         return {"live": _number_in(live, value)}
     if isinstance(value, (np.generic, enum.Enum)):
         return encode(value.item() if isinstance(value, np.generic) else value.value, tensors, live)
+    named = isinstance(value, str) and not exact and value.partition(":")[0] in devices.kinds()
+    if named or isinstance(value, torch.device):
+        return {"device": str(value)}
     if value is None or isinstance(value, (bool, int, str)):
         return value
     if isinstance(value, numbers.Number):
@@ -61,8 +66,6 @@ def encode(value: Any, tensors: list[Any], live: list[Any] | None, exact: bool =
         return {"ellipsis": None}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"tensor": _number_in(tensors, torch.tensor(value.copy()))}
-    if isinstance(value, torch.device):
-        return {"device": value.type}
     if type(value).__module__ == "torch" and type(value).__name__ in _CONSTANTS:
         return {"constant": str(value).rpartition(".")[2]}
     if live is not None:
@@ -98,29 +101,35 @@ def _array(t: torch.Tensor) -> Any:
     return t.to("cpu", copy=True).numpy()
 
 
-def take(t: torch.Tensor) -> tuple[dict[str, Any], list[Any]]:
-    """Its description, and a copy of its values."""
+def stored(t: torch.Tensor) -> list[torch.Tensor]:
+    """The dense tensors that hold it, still on its device. Its values are the last."""
+    t = t.detach()
+    if t.layout == torch.strided:
+        return [_unrepeated(t)]
+    t = t if t.is_sparse else t.to_sparse()
+    return [t._indices(), t._values()]
+
+
+def copied(t: torch.Tensor) -> list[Any]:
+    """What `stored` gives, copied to the host."""
+    try:
+        return list(map(_array, stored(t)))
+    except (TypeError, RuntimeError) as error:
+        kind = str(t.dtype).rpartition(".")[2]
+        raise UnfitError(f"a tensor of {kind} that numpy cannot hold") from error
+
+
+def describe(t: torch.Tensor) -> dict[str, Any]:
     dispatch = getattr(type(t), "__torch_dispatch__", None)
     if dispatch is not getattr(torch.Tensor, "__torch_dispatch__", None):
         raise UnfitError(f"a {type(t).__name__}")
     if getattr(t, "is_nested", False) or t.is_quantized or t.device.type == "meta":
         raise UnfitError("a nested, quantized or meta tensor")
-    t = t.detach()
-    told = {
-        "dtype": str(t.dtype).rpartition(".")[2],
-        "shape": list(t.shape),
-        "device": t.device.type,
-    }
-    try:
-        if t.layout != torch.strided:
-            layout = str(t.layout).rpartition(".")[2]
-            t = t if t.is_sparse else t.to_sparse()
-            told.update(layout=layout, coalesced=t.is_coalesced())
-            return told, [_array(t._indices()), _array(t._values())]
-        told.update(strides=list(t.stride()), conj=hasattr(t, "is_conj") and t.is_conj())
-        return told, [_array(_unrepeated(t))]
-    except (TypeError, RuntimeError) as error:
-        raise UnfitError(f"a tensor of {told['dtype']} that numpy cannot hold") from error
+    told = {"dtype": str(t.dtype).rpartition(".")[2], "shape": [*t.shape], "device": str(t.device)}
+    if t.layout != torch.strided:
+        layout = str(t.layout).rpartition(".")[2]
+        return {**told, "layout": layout, "coalesced": not t.is_sparse or t.is_coalesced()}
+    return {**told, "strides": list(t.stride()), "conj": hasattr(t, "is_conj") and t.is_conj()}
 
 
 def _unrepeated(t: torch.Tensor) -> torch.Tensor:
@@ -155,10 +164,10 @@ def build(
         )
     strides = told["strides"]
     if _span(shape, strides) > max(_LONGEST_SPAN, 2 * values.size):
-        return torch.from_numpy(values).to(device, dtype).expand(shape)
+        return torch.from_numpy(values).to(dtype).to(device).expand(shape)
     memory = np.zeros(_span(shape, strides), values.dtype)
     steps = [stride * memory.itemsize for stride in strides]
     np.lib.stride_tricks.as_strided(memory, values.shape, steps)[...] = values
     memory = memory.conj() if told["conj"] else memory
-    made = torch.from_numpy(memory).to(device, dtype).as_strided(shape, strides)
+    made = torch.from_numpy(memory).to(dtype).to(device).as_strided(shape, strides)
     return made.conj() if told["conj"] else made

@@ -18,6 +18,7 @@ from unittest import SkipTest
 
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.case import (
     accuracy,
     control,
@@ -50,6 +51,7 @@ def _isolate(task: Task, settings: Settings, folder: Path) -> None:
     # CUDA maps far more than it uses; there the controller's watch on resident memory serves.
     if task.device == "cpu":
         limit_memory(settings.memory)
+        os.environ.update(devices.HIDING)
 
 
 def _load(task: Task) -> ModuleType:
@@ -70,10 +72,10 @@ def _on(device: str, folder: Path) -> Iterator[None]:
     """The time limit does not count waking a GPU."""
     if device != "cpu":
         (folder / "started").unlink()
-        control.wake(device)
+        devices.start(device)
         (folder / "started").touch()
     yield
-    control.synchronise(device)
+    devices.wait(device)
 
 
 def _call(module: ModuleType, name: str, task: Task, folder: Path) -> Any:

@@ -10,10 +10,10 @@ from unittest import SkipTest
 import torch
 
 from gradmatrix.worker.case import observe
-from gradmatrix.worker.case.control import DeviceError
 from gradmatrix.worker.case.job import OF_PLATFORM, Record, Task
 from gradmatrix.worker.case.noise import OF_THE_PLATFORM
 from gradmatrix.worker.case.returned import CaseError
+from gradmatrix.worker.devices import DeviceError
 
 NOTHING_COMPARED = (
     "this is a plain script, so no gradient was compared. "

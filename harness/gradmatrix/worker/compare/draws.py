@@ -20,10 +20,12 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.compare import hooks
 from gradmatrix.worker.script import places
 
 _REMEMBERED = 50_000
+_CPU = ("cpu", 0)
 
 
 def seed_of(*parts: object) -> int:
@@ -34,14 +36,19 @@ def _state(generator: Any) -> bytes:
     return hashlib.sha1(generator.get_state().numpy().tobytes()).digest()
 
 
-def _generators() -> list[Any]:
-    """The CPU's, then one for each GPU once the script has started CUDA."""
-    return [torch.default_generator, *getattr(torch.cuda, "default_generators", ())]
+def _generators() -> dict[tuple[str, int], Any]:
+    """The CPU's, and one for each accelerator that the script has started."""
+    return {_CPU: torch.default_generator, **devices.generators()}
 
 
-def _position(device: Any) -> int:
-    """Of a device's generator in that list."""
-    return 1 + device.index if device is not None and device.type == "cuda" else 0
+def _states() -> dict[tuple[str, int], bytes]:
+    return {place: _state(generator) for place, generator in _generators().items()}
+
+
+def _place(device: Any) -> tuple[str, int]:
+    """Which of those generators a device draws from. The CPU's stands for one that is unknown."""
+    place = _CPU if device is None else (device.type, device.index or 0)
+    return place if place in _generators() else _CPU
 
 
 class Draws:
@@ -51,24 +58,24 @@ class Draws:
         self._counted_at = 0
         self._counts: collections.Counter[str] = collections.Counter()
         self._seeds: dict[tuple[bytes, str], int] = {}
-        self._left: list[bytes] = []
-        # This waits, inside torch, until CUDA starts.
-        torch.cuda.manual_seed_all(seed_of(seed, "start"))
+        self._left: dict[tuple[str, int], bytes] = {}
+        # torch keeps the seed until each accelerator starts.
+        torch.manual_seed(seed_of(seed, "start"))
         self.reseed("start")
 
     def reseed(self, *why: object) -> None:
-        for generator in _generators():
+        for generator in _generators().values():
             generator.manual_seed(seed_of(self.seed, *why))
-        self._left = list(map(_state, _generators()))
+        self._left = _states()
 
     def strayed(self) -> bool:
         """Whether torch has drawn by itself, in C++, since this was last asked."""
-        before, self._left = self._left, list(map(_state, _generators()))
-        for n, generator in enumerate(_generators()):
-            if self._left[n : n + 1] != before[n : n + 1]:
-                # The script may have seeded it, or CUDA has only just started.
+        before, self._left = self._left, _states()
+        for place, generator in _generators().items():
+            if self._left[place] != before.get(place):
+                # The script may have seeded it, or its device has only just started.
                 fresh = torch.Generator(generator.device).manual_seed(generator.initial_seed())
-                if self._left[n] != _state(fresh):
+                if self._left[place] != _state(fresh):
                     return True
         return False
 
@@ -77,7 +84,7 @@ class Draws:
     ) -> Any:
         """`state` is the generator's before torch's own function moved it."""
         what = f"{kind} of {size}"
-        key = (state or _state(generator or _generators()[_position(device)]), what)
+        key = (state or _state(generator or _generators()[_place(device)]), what)
         if key not in self._seeds:
             if self._counted_at != self._step():
                 self._counted_at = self._step()
@@ -89,7 +96,7 @@ class Draws:
             if not kind.startswith("initial"):
                 self._note(what)
         seed = self._seeds[key]
-        if generator is None or any(generator is each for each in _generators()):
+        if generator is None or any(generator is each for each in _generators().values()):
             self.reseed(seed)
         else:
             generator.manual_seed(seed)
@@ -186,19 +193,19 @@ def _draw(
 ) -> Any:
     strayed()
     generator = named.get("generator")
-    states = list(map(_state, [generator] if generator else _generators()))
+    states, own = _states(), generator and _state(generator)
     out = original(*args, **named)
     if out.is_complex() or out.device.type == "meta" or not out.numel():
         return out
     kind = name.partition("_")[0]
     kind = ("initial " if _initialising() else "") + _KINDS.get(kind, kind)
-    # A draw that starts CUDA has no earlier state there.
-    state = b"".join(states[0 if generator else _position(out.device) :][:1])
+    # A draw that starts a device has no earlier state there.
+    state = own or states.get(_place(out.device), b"")
     stream = draws.stream(kind, out.numel(), out.device, generator, state)
     named.pop("out", None)
     with hooks.paused():
         drawn = np.asarray(values(stream, out, *args, **named))
-        out.data.copy_(torch.from_numpy(drawn.reshape(-1)).view(out.shape))
+        out.data.copy_(torch.from_numpy(drawn.reshape(-1)).view(out.shape).to(out.dtype))
     return out
 
 

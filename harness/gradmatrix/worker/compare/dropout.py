@@ -57,9 +57,12 @@ def _attention(
         return original(query, key, value, attn_mask, dropout_p, *args, **named)
     # Attending to an identity matrix gives the weights, masked as this release masks them.
     length = value.shape[-2]
-    eye = torch.eye(length, dtype=value.dtype, device=value.device)
-    eye = eye.expand(*value.shape[:-2], length, length)
-    weights = original(query, key, eye, attn_mask, 0.0, *args, **named)
+    # An accelerator's fused kernels have dropout, and take only a value of the script's own width.
+    width = length if value.device.type == "cpu" else value.shape[-1]
+    eye = torch.eye(length, -(-length // width) * width, dtype=value.dtype, device=value.device)
+    pieces = (piece.expand(*value.shape[:-1], width).contiguous() for piece in eye.split(width, 1))
+    columns = [original(query, key, piece, attn_mask, 0.0, *args, **named) for piece in pieces]
+    weights = torch.cat(columns, -1)[..., :length]
     if named.get("enable_gqa"):
         value = value.repeat_interleave(query.shape[-3] // value.shape[-3], -3)
     return _drop(stream, weights, dropout_p) @ value

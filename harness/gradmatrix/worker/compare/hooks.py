@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from gradmatrix.worker.script import places
+from gradmatrix.worker.script import captures, places
 from gradmatrix.worker.script.torchscript import script_as
 
 _pid = os.getpid()
@@ -47,8 +48,8 @@ def resume() -> None:
 
 
 def watching() -> bool:
-    """False in workers, in gradmatrix's own calls, and where tensors are stand-ins."""
-    if os.getpid() != _pid or getattr(_local, "paused", False):
+    """False in workers, in our own calls, in a capture, and where tensors are stand-ins."""
+    if os.getpid() != _pid or getattr(_local, "paused", False) or captures.under_way:
         return False
     return not any(active() for active in _TRANSFORMS)
 
@@ -75,6 +76,12 @@ def eagerly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """After a graph break, Dynamo would compile each function that a hook calls."""
     loaded = hasattr(sys.modules.get("torch._dynamo"), "disable")
     return (_uncompiled_call() if loaded else _call)(function, *args, **kwargs)
+
+
+def keep_default_device() -> None:
+    """`torch.set_default_device` lists torch's factories once, and must get the real ones."""
+    if hasattr(torch, "set_default_device"):
+        importlib.import_module("torch.utils._device")._device_constructors()
 
 
 def stand_in(

@@ -8,17 +8,20 @@ import json
 import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Iterator
 
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.compare import draws, dropout, graph, hooks, layout, precision
 from gradmatrix.worker.compare.batches import Batches
 from gradmatrix.worker.compare.weights import Known, Weights
-from gradmatrix.worker.script import execution, names, places, steps
+from gradmatrix.worker.script import captures, execution, names, places, steps
 from gradmatrix.worker.script.job import Job
 from gradmatrix.worker.script.sketch import NARROW, WIDE, flat, sketch
+from gradmatrix.worker.script.unchecked import Part
 
 _MOST_TRACED = 3000
 """Entries of each kind in one step: a rollout may call a module a million times."""
@@ -46,6 +49,7 @@ class Recorder(execution.Tool):
         self.traced: collections.Counter[tuple[int, str]] = collections.Counter()
         self.clock = itertools.count()
         self.trained: set[str] = set()
+        self.unchecked: set[Part] = set()
         self.depth = self.passes = 0
         self.leaves: list[Any] = []
         self.closure: list[Known] | None = None
@@ -56,7 +60,10 @@ class Recorder(execution.Tool):
 
     def install(self) -> None:
         # TF32 rounds like half precision, and releases differ on whether it is the default.
+        # A script may turn it on again, which only the variable overrules.
+        devices.turn_off_tf32()
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+        hooks.keep_default_device()
         if self.settings.double:
             precision.install()
         draws.install(self.draws, self._check_stray)
@@ -172,6 +179,9 @@ class Recorder(execution.Tool):
             # L-BFGS goes on to points that its line search chooses, which cannot be made equal.
             self.evaluations.append([] if self.evaluations else self._gradients(self.closure))
 
+    def captured(self) -> None:
+        self.unchecked.add(Part.here(captures.UNSEEN))
+
     def _record(self, name: str, key: str, tensor: Any, gradient: Any) -> dict[str, Any]:
         if gradient is not None:
             self._note_dtype(gradient)
@@ -259,6 +269,7 @@ class Recorder(execution.Tool):
             "dtypes": sorted(self.dtypes),
             "known": [_key(each) for each in self.weights.known.values()],
             "unmatched_batches": self.batches.unmatched,
+            "unchecked": list(map(asdict, self.unchecked)),
         }
 
 

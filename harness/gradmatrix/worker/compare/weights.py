@@ -101,4 +101,4 @@ class Weights:
                 exact = np.abs(values - values.round(4)) <= 1e-7 * np.abs(values)
                 values = np.where(exact, values, values * (1 + self.settings.jitter * noise))
             # Through `.data`, so that the version counter sees nothing that the script did not do.
-            data.copy_(torch.from_numpy(values.reshape(-1)).view(data.shape))
+            data.copy_(torch.from_numpy(values.reshape(-1)).view(data.shape).to(data.dtype))

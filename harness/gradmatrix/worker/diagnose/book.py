@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from dataclasses import replace
 from typing import Any, Callable, Dict, Hashable, NamedTuple, Sequence
 
@@ -81,6 +82,8 @@ class Book:
         self.unchecked: dict[Part, None] = {}
         self.failed: dict[Kind, str] = {}
         """The checks that raised, each with its first error."""
+        self.lock = threading.RLock()
+        """One thread takes notes at a time. It is never held while the script's own code runs."""
 
     def add(self, key: Hashable, make: Callable[[Names], Finding]) -> None:
         """`make` runs only the first time, since naming things walks the heap."""
@@ -101,7 +104,8 @@ class Book:
     def check(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
         """If it raises, the checks for these kinds have failed. The script and the others go on."""
         try:
-            return function(*args)
+            with self.lock:
+                return function(*args)
         except Exception as error:
             if new := [kind for kind in kinds if kind not in self.failed]:
                 self.failed.update(dict.fromkeys(new, f"{error!r:.200}"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import threading
 from contextlib import contextmanager
 from typing import Any, Hashable, Iterator
 
@@ -140,11 +141,11 @@ class Health(Observer):
         aside, ledger = functools.partial(self.tape.aside, self.check), self.ledger
         present, latest = aside(_LEDGER, ledger.present, parameters), ledger.latest
         aside(_FINITE, self.finite.step, parameters)
-        ledger.stepping = True
+        ledger.steppers.add(threading.get_ident())
         try:
             yield
         finally:
-            ledger.stepping = False
+            ledger.steppers.discard(threading.get_ident())
         if ledger.latest is not latest:
             # A closure has made the gradients.
             present = aside(_LEDGER, ledger.present, parameters)

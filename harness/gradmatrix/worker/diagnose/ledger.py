@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import sys
+import threading
 import weakref
 from dataclasses import dataclass, field
 from typing import Any, Hashable, Iterable, Iterator
@@ -116,11 +117,15 @@ class Ledger:
         self.kept: dict[int, Any] = {}
         """The optimizers, which must outlive the function that made them to be judged."""
         self.input_reads = 0
-        self.stepping = False
-        """Inside an optimizer's step, whose own writes are not the script's."""
+        self.steppers: set[int] = set()
+        """The threads that are inside an optimizer's step, whose writes are not the script's."""
         self.hooked = False
         """Whether the script has hooks, by which it may take gradients unseen."""
         self._held: set[int] | None = None
+
+    @property
+    def stepping(self) -> bool:
+        return threading.get_ident() in self.steppers
 
     @property
     def steps(self) -> int:

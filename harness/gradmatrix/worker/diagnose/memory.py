@@ -127,11 +127,10 @@ def total(tensor: Tensor) -> float:
 
 
 def is_finite(tensor: Tensor) -> bool:
-    return math.isfinite(total(tensor)) or bool(
-        torch.isfinite(
-            _values(tensor).double() if tensor.element_size() == 2 else _values(tensor)
-        ).all()
-    )
+    if math.isfinite(total(tensor)):
+        return True
+    values = _values(tensor)
+    return bool(torch.isfinite(values.float() if values.element_size() == 2 else values).all())
 
 
 def is_nonzero(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, Callable
 
@@ -18,6 +19,7 @@ from gradmatrix.worker.diagnose import operations
 from gradmatrix.worker.diagnose.findings import Kind
 from gradmatrix.worker.diagnose.session import Session
 from gradmatrix.worker.script import steps
+from gradmatrix.worker.script.patches import replace
 
 
 def _backward(session: Session, loss: Tensor, retain: bool = False) -> None:
@@ -47,9 +49,13 @@ class _Square(torch.autograd.Function):
 
 
 def _checkpointed(x: Tensor) -> Tensor:
-    from torch.utils.checkpoint import checkpoint
+    from torch.utils import checkpoint
 
-    return checkpoint(torch.sin, x, use_reentrant=False, preserve_rng_state=False)
+    with ExitStack() as undo:
+        # Given only CPU tensors, it looks for an accelerator, and that starts the driver.
+        if default := getattr(checkpoint, "DefaultDeviceType", None):
+            replace(undo, default, "_default_device_type", "cpu")
+        return checkpoint.checkpoint(torch.sin, x, use_reentrant=False, preserve_rng_state=False)
 
 
 def _carried(session: Session, weight: Tensor) -> None:

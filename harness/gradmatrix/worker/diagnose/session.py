@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import threading
 import weakref
 from contextlib import contextmanager, nullcontext
 from typing import Any, Iterator
@@ -23,14 +24,14 @@ from gradmatrix.worker.diagnose.records import Pass, Record, Saved
 from gradmatrix.worker.diagnose.tape import Tape
 from gradmatrix.worker.diagnose.taps import Taps
 from gradmatrix.worker.diagnose.verify import Verifier
-from gradmatrix.worker.script import steps
+from gradmatrix.worker.script import captures, steps, threads
 from gradmatrix.worker.script.unchecked import Part
 
 _OLD_RELEASE = (
     "What uncommon operations save: torch before 1.10 does not say. A change there is found only "
     "if torch raises."
 )
-_THREAD = "Backward calls on other threads, such as this one."
+_THREAD = "Backward calls on a thread that began before the watch, or not through `threading`."
 _REENTRANT = (
     "What a reentrant checkpoint saves while it recomputes. What it reads from outside is watched."
 )
@@ -64,7 +65,8 @@ class Session(steps.Listener):
             self.tape.caller = self.verifier.call
         self.has_stepped = False
         self.backwards = 0
-        self.loss: Any = None
+        self.losses: dict[int | None, Any] = {}
+        """Of the backward calls under way, by thread."""
         self.tape.on_record = self._on_record
         self.tape.on_new_grad = self.mixing.clear
         if operations.release() < (1, 10):
@@ -74,7 +76,7 @@ class Session(steps.Listener):
     def watching(self) -> Iterator[None]:
         tape = weakref.ref(self.tape)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: _retire(tape()))
+            os.register_at_fork(after_in_child=lambda: _forked(tape()))
         Session.current = self
         try:
             with Taps(self.tape).installed():
@@ -93,9 +95,9 @@ class Session(steps.Listener):
     def backward(self, call: steps.Backward) -> Iterator[None]:
         tape = self.tape
         if call.nested or tape.is_idle():
-            if call.nested and call.function == "backward" and tape.busy:
+            if call.nested and call.function == "backward" and self.losses:
                 tape.aside(self._nested, call)
-            elif not call.nested and not tape.is_mine():
+            elif not call.nested and not tape.here.watched:
                 self.book.miss(Part.here(_THREAD))
             yield
             return
@@ -103,7 +105,8 @@ class Session(steps.Listener):
         found = tape.aside(self._before_backward, call, graph, site)
         progress = tape.aside(self.health.backward, call, graph, site)
         tape.aliases.stop()
-        tape.busy = True
+        tape.here.busy = True
+        self.losses.setdefault(threading.get_ident(), None)
 
         def after(error: Exception | None) -> None:
             tape.aside(self._after_backward, call, found, error)
@@ -119,10 +122,14 @@ class Session(steps.Listener):
         else:
             after(None)
         finally:
-            tape.busy, self.loss = False, None
+            tape.here.busy = False
+            del self.losses[threading.get_ident()]
             found = progress = None
             graph = Reach()
             tape.aliases.resume()
+
+    def captured(self) -> None:
+        self.book.miss(Part.here(captures.UNSEEN))
 
     def _reach(self, call: steps.Backward) -> tuple[sites.Site, Reach]:
         site = sites.capture(call.function)
@@ -136,8 +143,8 @@ class Session(steps.Listener):
         self.backwards += 1
         found = self.check(_SAVED + _MIXED, stale.survey, this, graph.records)
         if call.function == "backward" and found is not None:
-            self.loss = self.check(_MIXED, self.mixing.begin, found)
-            self.check(_MIXED, self.mixing.adding, self.loss, graph.leaves)
+            loss = self.losses[threading.get_ident()] = self.check(_MIXED, self.mixing.begin, found)
+            self.check(_MIXED, self.mixing.adding, loss, graph.leaves)
         if call.function == "backward" and call.create_graph:
             for piles in (self.by_step, self.by_backward):
                 piles.add_graphed(graph.leaves.values(), site)
@@ -145,8 +152,9 @@ class Session(steps.Listener):
 
     def _nested(self, call: steps.Backward) -> None:
         leaves, ledger = reach(call.outputs, call.inputs).leaves, self.health.ledger
-        if self.loss is not None:
-            self.check(_MIXED, self.mixing.adding, self.loss, leaves)
+        caller = threads.employer() if threads.is_foreign() else threading.get_ident()
+        if (loss := self.losses.get(caller)) is not None:
+            self.check(_MIXED, self.mixing.adding, loss, leaves)
         if ledger.latest:
             ledger.adding(ledger.latest, leaves.values())
 
@@ -166,8 +174,8 @@ class Session(steps.Listener):
             self.tape.adopt(memory.tensors_in(call.returned), found.call.site)
         elif not self.has_stepped:
             self.check(_PILE, self.by_backward.tick, found.call.site.lines)
-        if self.loss is not None:
-            self.check(_MIXED, self.mixing.added, self.loss)
+        if (loss := self.losses[threading.get_ident()]) is not None:
+            self.check(_MIXED, self.mixing.added, loss)
         if found.call.frees or not found.earlier:
             self.tape.index.sweep()
             self.tape.hooks.sweep()
@@ -176,7 +184,7 @@ class Session(steps.Listener):
     def step(self, optimizer: Any) -> Iterator[None]:
         tape = self.tape
         site, parameters = sites.capture(operations.STEP), steps.parameters_of(optimizer)
-        with self.health.step(optimizer, parameters, site) if tape.thread else nullcontext():
+        with self.health.step(optimizer, parameters, site) if not tape.retired else nullcontext():
             if tape.is_idle():
                 yield
             else:
@@ -185,11 +193,11 @@ class Session(steps.Listener):
     def _step(self, parameters: list[torch.Tensor], site: sites.Site) -> Iterator[None]:
         tape = self.tape
         waiting = tape.aside(self._before_step, parameters, site)
-        tape.stepping = site
+        tape.here.stepping = site
         try:
             yield
         finally:
-            tape.stepping = None
+            tape.here.stepping = None
         tape.aside(self._after_step, parameters, waiting or [], site)
 
     def _before_step(self, parameters: list[torch.Tensor], site: sites.Site) -> list[Saved]:
@@ -253,7 +261,7 @@ class Session(steps.Listener):
 
         probes = aside((Kind.WRONG,), verifier.waiting) or []
         # At a timeout the script is still running, and must not share torch with a replay.
-        if len(probes) > verifier.done and (self.tape.is_mine() or not self.tape.thread):
+        if len(probes) > verifier.done and (self.tape.here.watched or self.tape.retired):
             judging, more = verifier.judge(probes), True
             while more:
                 yield so_far()
@@ -265,8 +273,14 @@ class Session(steps.Listener):
         return self.book.findings() + piles.book.findings()
 
 
-def _retire(tape: Tape | None) -> None:
-    """After the watch, and in a DataLoader's workers, a wrapper that is still held does nothing."""
+def _forked(tape: Tape | None) -> None:
     if tape is not None:
-        tape.thread = 0
+        # Another thread may have held it, and that thread is not in the child.
+        tape.book.lock = threading.RLock()
+    _retire(tape)
+
+
+def _retire(tape: Tape | None) -> None:
+    if tape is not None:
+        tape.retired = True
         tape.aliases.stop()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Tuple
 import torch
 
 from gradmatrix.worker.diagnose.findings import Line, Place
-from gradmatrix.worker.script import places
+from gradmatrix.worker.script import places, threads
 
 Lines = Tuple[Tuple[str, int], ...]
 
@@ -39,10 +39,9 @@ def _owner(file: str) -> int:
 
 
 def capture(operation: str, start: FrameType | None = None) -> Site:
-    frame: FrameType | None = start or sys._getframe(1)
     lines: list[tuple[str, int]] = []
     library = module = None
-    while frame is not None:
+    for frame in threads.frames(start):
         code = frame.f_code
         owner = _owner(code.co_filename)
         if owner == _USER:
@@ -52,7 +51,6 @@ def capture(operation: str, start: FrameType | None = None) -> Site:
                 module = weakref.ref(frame.f_locals["self"])
         elif owner == _LIBRARY and library is None and not lines:
             library = (code.co_filename, frame.f_lineno)
-        frame = frame.f_back
     if library and not lines:
         return Site((library,), operation, None, module)
     return Site(tuple(lines), operation, library, module)

@@ -18,7 +18,7 @@ from gradmatrix.worker.diagnose.book import Book
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Keeper, Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script.out_of_sight import Lookout
+from gradmatrix.worker.script import captures, threads, wrappers
 from gradmatrix.worker.script.unchecked import Part
 
 ON_CTX = "_gradmatrix_kept"
@@ -39,6 +39,20 @@ class Segment:
     records: list[Record] = field(default_factory=list)
     count: Callable[[], int] = int
     """How many tensors it has saved."""
+
+
+class _OfThread(threading.local):
+    """What the tape keeps apart for each thread."""
+
+    def __init__(self) -> None:
+        # Wrappers see every thread, and a function mode sees only those that have entered it.
+        self.watched = not (wrappers.HAS_MODES or threads.is_foreign())
+        self.busy = False
+        self.stepping: Site | None = None
+        self.segments: list[Segment] = []
+        self.packing = 0
+        """How many saved-tensor hooks are in force."""
+        self.packed: list[Tensor] = []
 
 
 @dataclass
@@ -75,60 +89,54 @@ class Observer:
 class Tape:
     def __init__(self, book: Book) -> None:
         self.book, self.bits, self.births = book, records.Bits(), Births()
-        self.observer, self.lookout = Observer(), Lookout(book.miss)
+        self.observer = Observer()
         self.caller: Callable[[Operation, Any, Any], Any] = _plainly
-        self.thread = threading.get_ident()
-        self.busy = False
+        self.here = _OfThread()
+        self.here.watched = True
+        self.retired = False
+        """After the watch, and in a DataLoader's workers, a wrapper does nothing."""
         self.clock = itertools.count()
         self.index = records.Index()
-        self.aliases = Aliases(book, lambda: self.busy)
+        self.aliases = Aliases(book, self.is_idle)
         self.hooks = hooks.Hooks(book)
-        self.stepping: Site | None = None
-        self.segments: list[Segment] = []
-        self.packing = 0
-        """How many saved-tensor hooks are in force."""
         self.has_packed = False
-        self.packed: list[Tensor] = []
         self.updates: dict[int, tuple[int, Site | None]] = {}
         """For each parameter's storage, its last write."""
         self.on_record: Callable[[Record], None] = lambda _: None
         self.on_new_grad: Callable[[Tensor], object] = lambda _: None
 
-    def is_mine(self) -> bool:
-        return threading.get_ident() == self.thread
-
     def is_idle(self) -> bool:
-        return self.busy or threading.get_ident() != self.thread
+        return self.here.busy or self.retired or not self.here.watched or bool(captures.under_way)
 
     def run(self, operation: Operation, function: Any, opaque: bool = True, cls: Any = None) -> Any:
         """Call it, and take notes. Operations inside it are watched too unless it is `opaque`.
 
         `cls` is the custom Function that it applies.
         """
-        if self.is_idle() or (self.stepping and not torch.is_grad_enabled()):
+        if self.is_idle() or (self.here.stepping and not torch.is_grad_enabled()):
             return function(*operation.args, **operation.kwargs)
         guarded = self.book.guarded
         try:
-            self.busy = True
+            self.here.busy = True
             write = guarded(self._before, operation)
             targets = write.targets if write else []
             if targets:
                 guarded(self.observer.writing, operation, targets)
-            self.busy = opaque
+            self.here.busy = opaque
             try:
                 result = self.caller(operation, function, cls)
             except RuntimeError as error:
-                self.busy = True
+                self.here.busy = True
                 if hooks.FUNCTION in str(error):
                     guarded(self.hooks.refused, operation.inputs(), error)
                 guarded(self.observer.failed, operation, error)
                 raise
-            self.busy = True
+            self.here.busy = True
             guarded(self._after, operation, write, result)
             guarded(self._tell, operation, targets, result)
             return result
         finally:
-            self.busy = False
+            self.here.busy = False
 
     def _tell(self, operation: Operation, targets: list[Tensor], result: Any) -> None:
         if not (torch._C._get_tracing_state() or _is_transforming()):
@@ -136,17 +144,17 @@ class Tape:
 
     def glance(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        if not self.is_idle() and not (self.stepping and not torch.is_grad_enabled()):
+        if not self.is_idle() and not (self.here.stepping and not torch.is_grad_enabled()):
             self.aside(self.observer.glanced, name, args[0], result)
         return result
 
     def aside(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run the watcher's own code, unwatched."""
-        was, self.busy = self.busy, True
+        was, self.here.busy = self.here.busy, True
         try:
             return self.book.guarded(function, *args)
         finally:
-            self.busy = was
+            self.here.busy = was
 
     def _before(self, operation: Operation) -> _Write | None:
         targets = operation.targets()
@@ -155,13 +163,13 @@ class Tape:
         keys = [memory.key(target) for target in targets]
         write = _Write(targets, writes.before(self.index, keys))
         if write.waiting or any(key in self.updates or key in self.hooks.views for key in keys):
-            write.site = self.stepping or sites.capture(operation.name)
+            write.site = self.here.stepping or sites.capture(operation.name)
             for target, key in zip(targets, keys):
                 if key in self.updates:
                     self.updates[key] = (next(self.clock), write.site)
                 if key in self.hooks.views and torch.is_grad_enabled():
                     self.hooks.writing(target, key, write.site)
-        for segment in self.segments:
+        for segment in self.here.segments:
             segment.made.update(keys)
         return write
 
@@ -185,7 +193,7 @@ class Tape:
         if _is_transforming():
             self.book.note("The inside of torch.func transforms.")
             return
-        if self.segments:
+        if self.here.segments:
             self._read_in_segment(operation, results)
         if torch.is_grad_enabled() and any(t.requires_grad for t in results):
             self._record(
@@ -235,11 +243,11 @@ class Tape:
     def _read_in_segment(self, operation: Operation, results: list[Tensor]) -> None:
         inputs = {memory.key(t): t for t in operation.inputs()}
         fresh = {memory.key(t) for t in results} - set(inputs)
-        for segment in self.segments:
+        for segment in self.here.segments:
             segment.made |= fresh
         if not (fresh or operation.targets()) or not operation.reads_values():
             return
-        segment = self.segments[-1]
+        segment = self.here.segments[-1]
         for key, tensor in inputs.items():
             if key and key not in segment.made and not getattr(tensor, "is_inference", bool)():
                 region = memory.region(tensor)
@@ -263,7 +271,7 @@ class Tape:
         site = sites.capture(operation.name)
         self.adopt([t for t in inputs if t.requires_grad and all(t is not m for m in made)], site)
         nodes = self._new_nodes([t.grad_fn for t in made], site)
-        packed, self.packed = self.packed, []
+        packed, self.here.packed = self.here.packed, []
         if not nodes:
             return
         top = nodes[-1][1]
@@ -289,9 +297,9 @@ class Tape:
         for node, record in nodes:
             if hasattr(node, "__dict__"):
                 self._read_ctx(node, record)
-            elif _SHOWS_SAVED and not self.packing:
+            elif _SHOWS_SAVED and not self.here.packing:
                 keep(record, _saved_by(node), Keeper.AUTOGRAD)
-        if self.packing:
+        if self.here.packing:
             keep(top, packed, Keeper.HOOKS)
         elif not hasattr(nodes[-1][0], "__dict__"):
             hidden = [record for _, record in nodes if record.name == "CopySlices"]
@@ -300,7 +308,7 @@ class Tape:
                 keep((hidden or [top])[-1], found, Keeper.AUTOGRAD, sure)
 
     def adopt(self, tensors: list[Tensor], site: Site) -> None:
-        """Take in nodes that were made out of sight: by TorchScript, by backward, on a thread."""
+        """Take in nodes that were made out of sight: as by TorchScript or by backward."""
         for node, record in self._new_nodes([t.grad_fn for t in tensors], site):
             if hasattr(node, "__dict__"):
                 self._read_ctx(node, record)
@@ -320,7 +328,7 @@ class Tape:
         for name, (site, aliases) in kept.items():
             if name == "to_save":
                 record.has_buffers = True
-                for alias, original in () if self.packing else aliases:
+                for alias, original in () if self.here.packing else aliases:
                     shown = memory.follow(original)
                     tensor = alias if shown is None else shown
                     found.append(self.save(tensor, tensor, site, Keeper.AUTOGRAD, True, "a value"))
@@ -369,7 +377,7 @@ class Tape:
                 record.sources |= sources
             records.attach(node, record)
             self.on_record(record)
-            for segment in self.segments[-1:]:
+            for segment in self.here.segments[-1:]:
                 segment.records.append(record)
                 record.packed = (segment.made, segment.count())
             found.append((node, record))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import threading
 import weakref
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Iterator, List, Tuple
@@ -14,8 +15,9 @@ import torch
 from gradmatrix.worker.diagnose import hooks, memory, operations, sites
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.tape import COMPILED, ON_CTX, Segment, Tape
-from gradmatrix.worker.script import steps, wrappers
+from gradmatrix.worker.script import out_of_sight, threads, wrappers
 from gradmatrix.worker.script.out_of_sight import is_compiling
+from gradmatrix.worker.script.patches import replace
 from gradmatrix.worker.script.torchscript import script_as
 from gradmatrix.worker.script.unchecked import Part
 
@@ -45,7 +47,8 @@ def _mode(tape: Tape) -> Any:
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if is_compiling() or tape.busy or (tape.stepping and not torch.is_grad_enabled()):
+            here = tape.here
+            if is_compiling() or here.busy or (here.stepping and not torch.is_grad_enabled()):
                 return func(*args, **(kwargs or {}))
             name = getattr(func, "__name__", "")
             if name == "__get__":
@@ -66,7 +69,6 @@ def _mode(tape: Tape) -> Any:
 def _tap(tape: Tape) -> wrappers.Tap:
     def tap(name: str, function: Any, args: Any, kwargs: Any) -> Any:
         home, _, last = name.rpartition(".")
-        tape.lookout.saw(name, args, kwargs)
         own = last if home == "torch.Tensor" else function.__name__
         return tape.run(Operation(own, args, kwargs), function)
 
@@ -131,11 +133,11 @@ def _fast_paths(mode: Any) -> Patches:
 @contextmanager
 def _segment(tape: Tape) -> Iterator[Segment]:
     segment = Segment()
-    tape.segments.append(segment)
+    tape.here.segments.append(segment)
     try:
         yield segment
     finally:
-        tape.segments.remove(segment)
+        tape.here.segments.remove(segment)
         tape.aside(tape.close_segment, segment)
 
 
@@ -145,7 +147,7 @@ def _functions(tape: Tape) -> Patches:
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         function = original.__get__(None, cls)
-        if is_compiling() or not tape.thread:
+        if is_compiling() or tape.retired:
             return function(*args, **kwargs)
         if tape.is_idle():
             # In backward, a reentrant checkpoint applies the Functions whose gradients count.
@@ -182,16 +184,16 @@ def _functions(tape: Tape) -> Patches:
 
 def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
     enter, leave = cls.__enter__, cls.__exit__
-    entered: list[tuple[Any, ExitStack]] = []
+    entered: dict[int, list[ExitStack]] = {}
 
     def note(tensor: torch.Tensor, packed: Any) -> None:
         key = memory.key(tensor)
         if key and any(memory.key(held) == key for held in memory.tensors_in([packed])):
-            tape.packed.append(tensor)
+            tape.here.packed.append(tensor)
 
     def unpacking() -> None:
-        tape.packing -= 1
-        tape.packed = []
+        tape.here.packing -= 1
+        tape.here.packed = []
 
     def __enter__(self: Any) -> Any:
         if is_compiling() or tape.is_idle():
@@ -210,8 +212,8 @@ def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
         finally:
             self.pack_hook = pack
         undo = ExitStack()
-        entered.append((self, undo))
-        tape.packing, tape.has_packed = tape.packing + 1, True
+        entered.setdefault(id(self), []).append(undo)
+        tape.here.packing, tape.has_packed = tape.here.packing + 1, True
         undo.callback(unpacking)
         if recomputes:
             segment = undo.enter_context(_segment(tape))
@@ -221,8 +223,10 @@ def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
         return result
 
     def __exit__(self: Any, *failure: Any) -> Any:
-        if not is_compiling() and entered and entered[-1][0] is self:
-            entered.pop()[1].close()
+        if not is_compiling() and entered.get(id(self)):
+            entered[id(self)].pop().close()
+            if not entered[id(self)]:
+                del entered[id(self)]
         return leave(self, *failure)
 
     return [(cls, "__enter__", __enter__), (cls, "__exit__", __exit__)]
@@ -269,17 +273,31 @@ class Taps:
             self.patches += [(torch.Tensor, n, _glance(tape, n)) for n in _GLANCES]
         self.undo = ExitStack()
         self.active = False
+        self.compiling: list[int] = []
+        """The threads that are inside compiled code."""
+
+    @contextmanager
+    def _in_thread(self) -> Iterator[None]:
+        self.tape.here.watched = True
+        if self.mode is not None:
+            torch.overrides._push_mode(self.mode)
+        try:
+            yield
+        finally:
+            if self.mode is not None:
+                _remove_mode(self.mode)
 
     def _patch(self) -> None:
         for owner, name, value in self.patches:
-            steps.replace(self.undo, owner, name, value)
+            replace(self.undo, owner, name, value)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.callback(self.undo.close)
             self._patch()
-            self.tape.lookout.install(stack)
+            out_of_sight.install(stack, self.tape.book.miss)
+            threads.enter_in_each(stack, self._in_thread)
             if self.mode is not None:
                 torch.overrides._push_mode(self.mode)
                 stack.callback(_remove_mode, self.mode)
@@ -294,17 +312,20 @@ class Taps:
     @contextmanager
     def _lifted(self) -> Iterator[None]:
         """The compiler must see torch as it is, or it would compile another program."""
-        self.active = False
+        with self.tape.book.lock:
+            self.compiling.append(threading.get_ident())
+            self.undo.close()
         self.tape.aliases.stop()
-        self.undo.close()
         depth = _remove_mode(self.mode)
         try:
             yield
         finally:
             if depth is not None:
                 _insert_mode(self.mode, depth)
-            self._patch()
-            self.active = True
+            with self.tape.book.lock:
+                self.compiling.remove(threading.get_ident())
+                if not self.compiling:
+                    self._patch()
             self.tape.aliases.resume()
 
     def _avoid_compiler(self, stack: ExitStack) -> None:
@@ -325,7 +346,9 @@ class Taps:
 
             @functools.wraps(compiled)
             def call(*args: Any, **kwargs: Any) -> Any:
-                if is_compiling() or not self.active or not self.tape.is_mine():
+                if is_compiling() or not self.active or not self.tape.here.watched:
+                    return compiled(*args, **kwargs)
+                if self.tape.retired or threading.get_ident() in self.compiling:
                     return compiled(*args, **kwargs)
                 if torch.is_grad_enabled():
                     self.tape.book.miss(Part.here(COMPILED))
@@ -335,4 +358,4 @@ class Taps:
 
             return call
 
-        steps.replace(stack, OptimizeContext, "__call__", __call__)
+        replace(stack, OptimizeContext, "__call__", __call__)

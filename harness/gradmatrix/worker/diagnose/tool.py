@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from contextlib import ExitStack
 from typing import Any, Iterator
@@ -23,11 +22,10 @@ class _Tool(Session, execution.Tool):
         self.held.enter_context(self.watching())
 
     def resume(self, job: Job) -> None:
-        self.tape.thread, self.backwards = threading.get_ident(), 0
-        self.tape.lookout.resume()
+        self.tape.retired, self.tape.here.watched, self.backwards = False, True, 0
 
     def reports(self, error: BaseException | None) -> Iterator[dict[str, Any]]:
-        stopped = not self.tape.is_mine() or self.count.steps >= self.limit > 1
+        stopped = not self.tape.here.watched or self.count.steps >= self.limit > 1
         for diagnosis in self.diagnoses(self.count.steps, stopped or error is not None, error):
             yield diagnosis.as_dict()
         # Or else the recording may be listed among the files that the script wrote.

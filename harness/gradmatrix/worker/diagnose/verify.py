@@ -28,7 +28,6 @@ from gradmatrix.worker.diagnose.book import Claim
 from gradmatrix.worker.diagnose.findings import Cause, Kind
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.sites import Lines, Site
-from gradmatrix.worker.probes import tensors
 from gradmatrix.worker.script import places, steps
 from gradmatrix.worker.script.unchecked import Part
 
@@ -37,7 +36,7 @@ Use = Tuple[str, Lines]
 
 _LIMIT = 1 << 30
 _NOT_REACHED = "the run ended before its check did"
-_NOT_RECORDED = "it ran where it could not be recorded, as on another thread"
+_NOT_RECORDED = "it ran where it could not be recorded"
 _UNDECIDED = "finite differences could not tell whether it is right"
 _OVERDUE = "time ran out. Raise --timeout"
 
@@ -174,7 +173,6 @@ class Verifier:
         replay = Replay(
             probe, recorder.store.folder, probe["device"], function=self.functions[name], live=live
         )
-        tensors.DEVICE = probe["device"]
         if cls:
             verdict = self._attempt(functions.in_float64, replay)
             if isinstance(verdict, str):

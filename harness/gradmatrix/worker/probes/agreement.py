@@ -51,15 +51,26 @@ def _nudged(t: torch.Tensor, by: float, seed: int) -> torch.Tensor:
     if not (by and (t.is_floating_point() or t.is_complex())):
         return t
     factor = 1 + uniform(t.shape, -by, by, seed)
-    return (t.detach() * factor.to(t.dtype)).requires_grad_(t.requires_grad)
+    return (t.detach() * factor.to(t.dtype).to(t.device)).requires_grad_(t.requires_grad)
 
 
 def _is_strided(t: torch.Tensor) -> bool:
     return not t.is_contiguous() or t.is_complex()
 
 
-def _answer(probe: Probe, nudge: float = 0, seed: int = 0) -> Answer:
+def answer(probe: Probe, nudge: float = 0, seed: int = 0) -> Answer:
     """Empty where the probe would only repeat its twin."""
+    if not probe.threads:
+        return _computed(probe, nudge, seed)
+    before = torch.get_num_threads()
+    torch.set_num_threads(probe.threads)
+    try:
+        return _computed(probe, nudge, seed)
+    finally:
+        torch.set_num_threads(before)
+
+
+def _computed(probe: Probe, nudge: float, seed: int) -> Answer:
     subject = Subject.of(probe)
     xs = [_nudged(x, nudge, seed + n) for n, x in enumerate(subject.xs)]
     ys = subject.f(*xs)
@@ -83,18 +94,18 @@ def _answer(probe: Probe, nudge: float = 0, seed: int = 0) -> Answer:
 @lru_cache(8)
 def _reference(probe: Probe) -> tuple[Answer, dict[str, float]] | None:
     try:
-        answer = _answer(probe)
+        found = answer(probe)
     except Exception:
         return None
-    return answer, {name: largest(array) for name, array in answer.items()}
+    return found, {name: largest(array) for name, array in found.items()}
 
 
 @lru_cache(8)
 def _movement(probe: Probe, by: float) -> dict[str, float]:
     """How far each answer moves when the inputs are disturbed as rounding would disturb them."""
-    still = _answer(probe)
+    still = answer(probe)
     try:
-        moved = [_answer(probe, by, 500 + 30 * k) for k in range(_NUDGES)]
+        moved = [answer(probe, by, 500 + 30 * k) for k in range(_NUDGES)]
         return {n: largest(numpy.array([each[n] - still[n] for each in moved])) for n in still}
     except Exception:
         return dict.fromkeys(still, numpy.inf)
@@ -105,13 +116,27 @@ def _precision(probe: Probe) -> _Precision:
     return max(_PRECISIONS.get(str(x.dtype), _DOUBLE) for x in inputs_of(probe))
 
 
+def epsilon(probe: Probe) -> float:
+    return _precision(probe).epsilon
+
+
+def is_same(probe: Probe, reference: Probe) -> bool:
+    """Whether they agree, even in values that are not finite, on which `judge` does not decide."""
+    got, expected, precision = answer(probe), answer(reference), _precision(probe)
+    return got.keys() == expected.keys() and all(
+        array.shape == expected[name].shape
+        and numpy.allclose(array, expected[name], precision.tolerance, precision.floor, True)
+        for name, array in got.items()
+    )
+
+
 def judge(probe: Probe, reference: Probe) -> Result:
     known = _reference(reference)
     if not (known and known[0]):
         return Result(Outcome.ABSENT)
     expected, sizes = known
     try:
-        got = _answer(probe)
+        got = answer(probe)
     except _WrongDtypeError as error:
         return Result(Outcome.WRONG, str(error))
     if not got:
@@ -140,7 +165,7 @@ def _is_singular(reference: Probe, name: str, got: Numbers, nudge: float) -> boo
     """
     if not (name.startswith(_OUTPUT) and numpy.isinf(got).any()):
         return False
-    size = largest(_answer(reference).get(name, got))
+    size = largest(answer(reference).get(name, got))
     return 1 < size < _MARGIN * _movement(reference, nudge).get(name, 0)
 
 
@@ -153,7 +178,7 @@ def _settle(
     if coarser:
         outputs = [name for name in got if name.startswith(_OUTPUT)]
         if set(gaps) <= set(outputs):
-            return Result(Outcome.OK)
+            return Result(Outcome.OK, "only the output differs")
         far_out = max(largest(numbers(x)) for x in inputs_of(probe)) > _FAR
         # Far out, the forward pass may overflow or absorb a term. It is then another function.
         if far_out and any(name in gaps for name in outputs):

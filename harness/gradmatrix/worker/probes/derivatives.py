@@ -26,21 +26,25 @@ def floats(result: Any) -> list[torch.Tensor]:
 
 
 @lru_cache(1024)
-def _pattern(shape: torch.Size, dtype: torch.dtype, seed: int) -> torch.Tensor:
+def _pattern(
+    shape: torch.Size, dtype: torch.dtype, device: torch.device, seed: int
+) -> torch.Tensor:
     """Mostly positive, so that sums grow, and exact in every dtype."""
     real, imaginary = ((uniform(shape, -32, 96, seed + k).floor() + 0.5) / 64 for k in (0, 50))
-    return (torch.complex(real, imaginary) if "complex" in str(dtype) else real).to(dtype)
+    values = torch.complex(real, imaginary) if "complex" in str(dtype) else real
+    return values.to(dtype).to(device)
 
 
 def incoming(ys: Tensors) -> list[torch.Tensor]:
     """The gradient that comes into each output."""
-    return [_pattern(y.shape, y.dtype, 100 + n) for n, y in enumerate(ys)]
+    return [_pattern(y.shape, y.dtype, y.device, 100 + n) for n, y in enumerate(ys)]
 
 
 def directions(xs: Tensors, symmetric: Sequence[int] = (), seed: int = 200) -> Directions:
     """A direction for each input that needs a gradient."""
     found = [
-        _pattern(x.shape, x.dtype, seed + n) if x.requires_grad else None for n, x in enumerate(xs)
+        _pattern(x.shape, x.dtype, x.device, seed + n) if x.requires_grad else None
+        for n, x in enumerate(xs)
     ]
     return [hermitian(u) if n in symmetric and u is not None else u for n, u in enumerate(found)]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any, Callable, Dict, Mapping
+from typing import Any, Callable, Container, Dict, Mapping
 
 from gradmatrix.worker.case.text import scrub
-from gradmatrix.worker.probes import oracles, plan, subject
+from gradmatrix.worker.probes import accelerated, oracles, plan, subject
 from gradmatrix.worker.probes.plan import BOUNDS, ORDINARY, Slot
 from gradmatrix.worker.probes.probe import FAILURES, SOUND, Outcome, Place, Result, Trial
 
@@ -40,17 +40,29 @@ def _repeats(trial: Trial, slot: Slot, seen: Mapping[Slot, Outcome]) -> bool:
 
 
 def _sentence(text: str) -> str:
-    line = scrub(text, "", Path("/")).partition("\n")[0]
+    line = scrub(text, "", Path.cwd()).partition("\n")[0]
     return re.sub(r" Please (file|report).*| \(Triggered internally.*", "", line)[:240]
 
 
+def judge(trial: Trial, device: str, unaided: bool) -> tuple[Trial, Result]:
+    """With `unaided`, an accelerator is not compared with the CPU."""
+    if device == "cpu":
+        return trial, oracles.judge(trial)
+    return (accelerated.alone if unaided else accelerated.judge)(trial, device)
+
+
 def examine(
-    operator: str, form: str, deaths: Mapping[Place, Result], begin: Callable[[Place], None]
+    operator: str,
+    form: str,
+    device: str,
+    deaths: Mapping[Place, Result],
+    unaided: Container[Place],
+    begin: Callable[[Place], None],
 ) -> Record:
     """`deaths` are the trials that an earlier process did not survive. `begin` hears of each."""
     seen: dict[Slot, Outcome] = {}
     record: Record = {"probes": 0, "fingerprints": {}, "failures": []}
-    fingerprinted, linear = None, False
+    fingerprinted = linear = random = False
     for number, slot in enumerate(plan.slots(operator)):
         worst, trials = Result(Outcome.ABSENT), []
         if _is_due(slot, seen) and not linear:
@@ -61,7 +73,9 @@ def examine(
             result = deaths.get((number, n))
             if result is None:
                 begin((number, n))
-                result = oracles.judge(trial)
+                trial, result = judge(trial, device, random or (number, n) in unaided)
+            elif device != "cpu":
+                trial = accelerated.on(trial, device)
             record["probes"] += result.outcome is not Outcome.ABSENT
             if _RANK[result.outcome] >= _RANK[worst.outcome]:
                 worst = result
@@ -75,7 +89,10 @@ def examine(
             linear = worst.fingerprint == record["fingerprints"].get(0)
         if number == 0:
             record["absent"] = _sentence(worst.detail) if worst.outcome is Outcome.ABSENT else ""
-            fingerprinted = worst.fingerprint is not None and not subject.is_random(trials[0].probe)
+            ran = worst.outcome in (*SOUND, Outcome.WRONG) and not oracles.refusal(trials[0].probe)
+            # Each device draws other numbers, and so does each release.
+            random = ran and subject.is_random(trials[0].probe)
+            fingerprinted = worst.fingerprint is not None and not random
         # Elsewhere the gradient is the function's, and finite differences have checked it.
         if fingerprinted and slot[0] in ("reverse", "loop") and (number == 0 or worst.kink):
             record["fingerprints"][number] = worst.fingerprint

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from functools import lru_cache
-from typing import Mapping, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from gradmatrix.worker.probes.probe import NAMES, Input
 
 SIZES = {"N": 2, "C": 3, "D": 3, "H": 4, "W": 5}
 MOST_ELEMENTS = 50_000
+_WIDEST_MATRIX, _MOST_ROWS = 150, 1100
 
 
 class Kind(NamedTuple):
@@ -109,3 +110,25 @@ def call(operator: str, form: str, sizes: Mapping[str, int] = SIZES) -> Call | N
     if 0 in bounds or any(math.prod(argument.shape) > MOST_ELEMENTS for argument in arguments):
         return None
     return Call(re.sub(r"(?<![\w.])f\b", short(operator), text), tuple(arguments))
+
+
+def _is_quick(found: Call) -> bool:
+    """Factorising a matrix takes a time that grows with the cube of its side."""
+    matrices = (a for a in found.arguments if KINDS[a.kind].source.startswith("regular"))
+    return all(max(a.shape[-2:]) <= _WIDEST_MATRIX for a in matrices)
+
+
+def lengthened(operator: str, form: str) -> Iterator[Call]:
+    """The call with many rows, and the call with rows nearly as long as a tensor may be.
+
+    Many calls pair every row with every other, so the number of rows stays lower.
+    """
+    letters = [letter for letter in SIZES if letter in _SIZE.findall(form)]
+    for letter in dict.fromkeys(letters[:1] + ["W"] * ("W" in letters)):
+        size = MOST_ELEMENTS - 1 if letter == "W" else _MOST_ROWS
+        while size > 67:
+            found = call(operator, form, {**SIZES, letter: size})
+            if found and _is_quick(found):
+                yield found
+                break
+            size = size * 3 // 4

@@ -35,25 +35,47 @@ def offered(derivative: str) -> bool:
     return False
 
 
-def _runs(probe: Probe) -> bool:
+def refusal(probe: Probe) -> Result | None:
+    """Why the call itself does not run. None if it does."""
     try:
         subject.function_of(probe)(*subject.inputs_of(probe))
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return Result(Outcome.ABSENT, _text(error))
+    return None
+
+
+def _text(error: Exception) -> str:
+    in_call = isinstance(error, subject.CallError)
+    return str(error) if in_call else f"{type(error).__name__}: {error}"
 
 
 def _raised(probe: Probe, error: Exception) -> Result:
-    in_call = isinstance(error, subject.CallError)
-    text = str(error) if in_call else f"{type(error).__name__}: {error}"
+    in_call, text = isinstance(error, subject.CallError), _text(error)
     if probe.derivative == "value":
         absent = bool(_NO_SUCH_OPTIMIZER.search(text))
     else:
         # A call that raises under forward mode may run without it.
-        absent = (in_call and probe.derivative == "reverse") or not _runs(probe)
+        absent = (in_call and probe.derivative == "reverse") or bool(refusal(probe))
     if absent:
         return Result(Outcome.ABSENT, text)
     return Result(Outcome.DECLINED if _DECLINED.search(text) else Outcome.RAISES, text)
+
+
+def attempt(probe: Probe) -> Result:
+    """Take the derivative with nothing to hold it to, which shows only whether that raises."""
+    try:
+        ran = offered(probe.derivative) and agreement.answer(probe)
+    except Exception as error:
+        return _raised(probe, error)
+    return Result(Outcome.UNDECIDED if ran else Outcome.ABSENT)
+
+
+def judge_linear(probe: Probe, exact: Probe) -> Result:
+    try:
+        own, model = map(subject.Subject.of, (probe, exact))
+        return differences.judge_linear(own, model, agreement.epsilon(probe))
+    except Exception as error:
+        return _raised(probe, error)
 
 
 def judge(trial: Trial) -> Result:

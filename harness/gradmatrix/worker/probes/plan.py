@@ -14,7 +14,7 @@ from gradmatrix.worker.probes.forms import Argument, Call
 from gradmatrix.worker.probes.probe import Input, Probe, Trial
 
 Inputs = Tuple[Input, ...]
-ORDINARY, BOUNDS = "ordinary", "bounds"
+ORDINARY, BOUNDS, LONG = "ordinary", "bounds", "many-elements"
 
 
 class Situation(NamedTuple):
@@ -42,6 +42,7 @@ SITUATIONS = {
     "wide": Situation("float32 bfloat16", {"W": 67}),
     "many-channels": Situation("float32 channels-last", {"C": 24}),
     "long-batch": Situation("bfloat16", {"N": 150}),
+    LONG: Situation("float32"),
     "empty-batch": Situation("reverse", {"N": 0}),
     "no-columns": Situation("reverse", {"W": 0}),
     "complex": Situation(f"{_HIGHER} forward-of-reverse conjugate", step="complexed"),
@@ -63,6 +64,9 @@ SITUATIONS = {
     "masked-row": Situation("float32", None, "with_masked_row", None),
 }
 
+_THREADS = 3
+"""On every machine, so that the work is split alike, and unevenly."""
+
 _LAYOUTS = {
     "transposed": 2,
     "channels_last": 3,
@@ -78,6 +82,8 @@ class Setting(NamedTuple):
 
     call: Call
     inputs: Inputs
+    threads: int = 0
+    """For the probe in low precision. Its twin in float64 runs as every other probe does."""
 
     def probe(self, inputs: Sequence[Input] | None = None, derivative: str = "reverse") -> Probe:
         return Probe(self.call.code, tuple(inputs or self.inputs), derivative)
@@ -104,7 +110,8 @@ def _differences(derivative: str, setting: Setting) -> Iterator[Trial]:
 def _precision(method: str, derivative: str, setting: Setting) -> Iterator[Trial]:
     low, exact = setting.cast(method), setting.cast(method, ".double()")
     if tuple(low) != setting.inputs:
-        yield Trial(setting.probe(low, derivative), setting.probe(exact, derivative))
+        probe = setting.probe(low, derivative)._replace(threads=setting.threads)
+        yield Trial(probe, setting.probe(exact, derivative))
 
 
 def _mixed(setting: Setting) -> Iterator[Trial]:
@@ -262,12 +269,15 @@ def _updates(operator: str, form: str, slot: Slot) -> Iterator[Trial]:
 def _settings(operator: str, form: str, where: str) -> list[Setting]:
     """Empty where the situation changes nothing in this form."""
     situation = SITUATIONS[where]
+    if where == LONG:
+        calls = forms.lengthened(operator, form)
+        return [Setting(call, tuple(a.at() for a in call.arguments), _THREADS) for call in calls]
     if where == ORDINARY or situation.sizes:
         call = forms.call(operator, form, {**forms.SIZES, **(situation.sizes or {})})
         if call is None or (situation.sizes and call == _settings(operator, form, ORDINARY)[0][0]):
             return []
         return [Setting(call, tuple(argument.at() for argument in call.arguments))]
-    call, inputs = _settings(operator, form, ORDINARY)[0]
+    call, inputs = _settings(operator, form, ORDINARY)[0][:2]
     places = [n for n, a in enumerate(call.arguments) if a.takes(situation.step)]
     if len(places) < 2 and (where.startswith("zeros-in") or where == "part-complex"):
         return []

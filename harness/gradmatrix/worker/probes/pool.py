@@ -19,15 +19,15 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Generator, NoReturn
 
-from gradmatrix.worker import processes
+from gradmatrix.worker import devices, processes
 from gradmatrix.worker.case import job
 from gradmatrix.worker.case.job import Settings
 from gradmatrix.worker.probes import plan
 from gradmatrix.worker.probes.probe import DERIVATIVES, Outcome, Place, Result, Trial
 
 _BATCH, _SLOW_START_BATCH = 100, 400
-"""Forms to a process. On a GPU, and without fork, starting one takes seconds."""
-_REPEATS = 20
+"""Forms to a process. On an accelerator, and without fork, starting one takes seconds."""
+_SMALLEST_BATCH, _REPEATS = 40, 20
 
 
 @dataclass
@@ -40,6 +40,15 @@ class _Form:
     """After a crash, the trials up to it. Each is tried alone, from the last, until one crashes."""
     unexplained: dict[Place, Result] = field(default_factory=dict)
     """That crash, as it is recorded if none does."""
+    unaided: set[Place] = field(default_factory=set)
+    """The trials in which an accelerator is no longer compared with the CPU."""
+
+    def died(self, deaths: dict[Place, Result], device: str) -> None:
+        """The CPU's kernel may be to blame, so an accelerator gets a second try without it."""
+        self.suspects = []
+        if device == "cpu" or deaths.keys() <= self.unaided:
+            self.deaths.update(deaths)
+        self.unaided.update(deaths)
 
 
 @dataclass
@@ -64,21 +73,23 @@ def _serve(
     import numpy
 
     from gradmatrix.worker.case import control
-    from gradmatrix.worker.probes import examine, oracles, tensors
+    from gradmatrix.worker.probes import examine
 
     def begin(at: Place) -> None:
+        # A failed assertion in a kernel leaves a GPU unusable, which must count as a crash.
+        devices.wait(device)
         place[:] = at
 
     gc.disable()
     numpy.seterr(all="ignore")
-    tensors.DEVICE = device
+    os.environ.update(devices.HIDING if device == "cpu" else {})
     try:
         control.prepare(device, settings.threads)
         if device != "cpu":
-            control.wake(device)
+            devices.start(device)
         if not forms:
             pipe.send({"environment": control.run(device)})
-    except control.DeviceError as error:
+    except devices.DeviceError as error:
         pipe.send({"unavailable": str(error)})
         os._exit(0)
     if device == "cpu":
@@ -88,13 +99,12 @@ def _serve(
         begin(at)
         # A write out of bounds may take a few allocations to be noticed.
         for _ in range(_REPEATS):
-            oracles.judge(trial)
-        control.synchronise(device)
+            examine.judge(trial, device, at in forms[0].unaided)
+        devices.wait(device)
         os._exit(0)
     for form in forms:
-        record = examine.examine(form.operator, form.text, form.deaths, begin)
-        # A failed assertion in a kernel leaves the GPU unusable, which must count as a crash.
-        control.synchronise(device)
+        record = examine.examine(form.operator, form.text, device, form.deaths, form.unaided, begin)
+        devices.wait(device)
         gc.collect(0)
         pipe.send({"operator": form.operator, "form": form.number, **record})
     os._exit(0)
@@ -118,7 +128,7 @@ def _is_stuck(child: _Child, settings: Settings) -> bool:
     return time.monotonic() - child.since > limit
 
 
-def _blame(form: _Form, at: Place, status: int) -> None:
+def _blame(form: _Form, at: Place, status: int, device: str) -> None:
     """A fresh process ended there. Memory that one trial damages may kill it in a later one."""
     death = {at: Result(Outcome.CRASHES, processes.death(status))}
     if not form.suspects:
@@ -130,13 +140,12 @@ def _blame(form: _Form, at: Place, status: int) -> None:
             if (number, n) <= at and (number, n) not in form.deaths
         ]
     elif status or len(form.suspects) == 1:
-        form.deaths.update(death if status else form.unexplained)
-        form.suspects = []
+        form.died(death if status else form.unexplained, device)
     else:
         form.suspects.pop()
 
 
-def _end(child: _Child, stuck: bool, settings: Settings) -> list[list[_Form]]:
+def _end(child: _Child, stuck: bool, device: str, settings: Settings) -> list[list[_Form]]:
     """The batches that remain of its work."""
     child.process.join(0 if stuck else 5)
     child.process.kill()
@@ -148,18 +157,22 @@ def _end(child: _Child, stuck: bool, settings: Settings) -> list[list[_Form]]:
     if at[0] < 0:
         sys.exit(f"{form.operator} failed outside any probe: {processes.death(status)}")
     if stuck:
-        form.deaths[at] = Result(Outcome.TIMEOUT, f"still running after {settings.timeout:g} s")
-        form.suspects = []
+        hang = Result(Outcome.TIMEOUT, f"still running after {settings.timeout:g} s")
+        form.died({at: hang}, device)
     elif child.fresh:
-        _blame(form, at, status)
+        _blame(form, at, status, device)
     return [list(child.forms)]
+
+
+def _jobs(device: str, settings: Settings) -> int:
+    return settings.jobs if device == "cpu" else min(settings.jobs, settings.gpu_jobs)
 
 
 def _records(
     queue: deque[list[_Form]], device: str, settings: Settings
 ) -> Generator[Any, None, None]:
     """Each form's record as it ends, and None now and then."""
-    jobs = settings.jobs if device == "cpu" else min(settings.jobs, settings.gpu_jobs)
+    jobs = _jobs(device, settings)
     running: list[_Child] = []
     try:
         while queue or running:
@@ -178,7 +191,7 @@ def _records(
                 except (EOFError, OSError):
                     pass
                 running.remove(child)
-                queue.extendleft(_end(child, stuck, settings))
+                queue.extendleft(_end(child, stuck, device, settings))
             if not ready:
                 yield None
     finally:
@@ -208,6 +221,8 @@ def main(folder: Path) -> NoReturn:
     listed = work["operators"].items()
     forms = [_Form(name, n, text) for name, texts in listed for n, text in enumerate(texts)]
     size = _BATCH if settings.fork and device == "cpu" else _SLOW_START_BATCH
+    # Several batches for each process, so that they all end at about the same time.
+    size = min(size, max(_SMALLEST_BATCH, len(forms) // (4 * _jobs(device, settings))))
     batches = [forms[start : start + size] for start in range(0, len(forms), size)]
     if settings.fork:
         _preload()

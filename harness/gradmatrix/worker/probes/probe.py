@@ -33,10 +33,18 @@ class Probe(NamedTuple):
     """A key of `DERIVATIVES`, or `value` for the call's own result."""
     incoming: Tuple[str, ...] = ()  # noqa: UP006
     """The layouts that the incoming gradient is put through."""
+    threads: int = 0
+    """How many threads the CPU's kernels get. With 0, that is as `--threads` says."""
 
     @property
     def names(self) -> str:
         return ", ".join(NAMES[: len(self.inputs)])
+
+
+def placed(probe: Probe, device: str) -> Probe:
+    """The same probe on an accelerator."""
+    inputs = (each._replace(source=f"placed({each.source}, {device!r})") for each in probe.inputs)
+    return probe._replace(inputs=tuple(inputs), threads=0)
 
 
 DERIVATIVES = {

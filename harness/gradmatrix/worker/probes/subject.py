@@ -8,6 +8,7 @@ from typing import Any, Callable, NamedTuple
 import numpy
 import torch
 
+from gradmatrix.worker import devices
 from gradmatrix.worker.probes import derivatives, tensors
 from gradmatrix.worker.probes.derivatives import Directions, Function, Tensors
 from gradmatrix.worker.probes.probe import DERIVATIVES, NAMES, Probe
@@ -43,7 +44,7 @@ def numbers(t: torch.Tensor) -> Numbers:
                 return t.data.numpy().astype(numpy.float64, order="C").ravel()
         except (TypeError, RuntimeError):
             pass
-    # It is of another dtype, sparse, a pending negation or conjugation, or on a GPU.
+    # It is of another dtype, sparse, a pending negation or conjugation, or on an accelerator.
     t = (t.to_dense() if t.is_sparse else t).detach().cpu()
     array = t.to(torch.complex128 if t.is_complex() else torch.float64).clone().numpy()
     return numpy.ascontiguousarray(array).reshape(-1).view(numpy.float64)
@@ -65,10 +66,7 @@ def function_of(probe: Probe, seed: int = 0) -> Function:
     call = _compiled(probe.call, len(probe.inputs))
 
     def f(*xs: torch.Tensor) -> list[torch.Tensor]:
-        # Not `torch.manual_seed`, which takes milliseconds.
-        torch.default_generator.manual_seed(seed)
-        if tensors.DEVICE != "cpu":
-            torch.cuda.manual_seed(seed)
+        devices.seed(xs[0].device.type, seed)
         try:
             return derivatives.floats(call(*xs))
         except Exception as error:

@@ -9,13 +9,11 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-DEVICE = "cpu"
-
 
 @lru_cache(1024)
 def uniform(shape: tuple[int, ...], low: float, high: float, seed: int) -> torch.Tensor:
     """The same numbers on every release, which torch's own generator does not give."""
-    k = (torch.arange(torch.Size(shape).numel(), device=DEVICE) + 1 + 1000003 * seed) * 48271
+    k = (torch.arange(torch.Size(shape).numel()) + 1 + 1000003 * seed) * 48271
     for _ in range(3):
         k = (k % 2147483647) * (k % 2147483647) + 12345
     return ((k % 2147483647).double() / 2147483647 * (high - low) + low).reshape(shape)
@@ -36,17 +34,17 @@ def unique(shape: Sequence[int], bound: int, seed: int) -> torch.Tensor:
 
 
 def listed(*values: int) -> torch.Tensor:
-    return torch.tensor(values, device=DEVICE)
+    return torch.tensor(values)
 
 
 def identity(t: torch.Tensor) -> torch.Tensor:
-    return t * 0 + torch.eye(*t.shape[-2:], dtype=t.dtype, device=DEVICE)
+    return t * 0 + torch.eye(*t.shape[-2:], dtype=t.dtype)
 
 
 def regular(shape: tuple[int, ...], seed: int) -> torch.Tensor:
     """Well-conditioned matrices whose eigenvalues and singular values lie apart."""
     t = uniform(shape, -1.2, 1.2, seed) / max(*shape[-2:], 1) ** 0.5
-    return t + identity(t) * (1.6 + torch.arange(shape[-1], device=DEVICE).double() * 0.7)
+    return t + identity(t) * (1.6 + torch.arange(shape[-1]).double() * 0.7)
 
 
 def hermitian(t: torch.Tensor) -> torch.Tensor:
@@ -159,6 +157,34 @@ def conjugated(t: torch.Tensor) -> torch.Tensor:
     return dense(t.conj()).conj() if t.is_complex() else t
 
 
+# Devices. A tensor is made on the CPU, so that every device gets the same values.
+
+
+def _with_memory(t: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """Its memory goes through `change`. Its strides, gaps and pending conjugation stay."""
+    if t.is_complex() and hasattr(t, "is_conj") and t.is_conj():
+        return _with_memory(t.conj(), change).conj()
+    if not t.numel():
+        return change(t)
+    last = t.storage_offset() + sum((n - 1) * stride for n, stride in zip(t.shape, t.stride()))
+    memory = change(t.as_strided((last + 1,), (1,), 0))
+    return memory.as_strided(t.shape, t.stride(), t.storage_offset())
+
+
+def placed(t: torch.Tensor, device: str) -> torch.Tensor:
+    return _with_memory(t, lambda memory: memory.to(device))
+
+
+def narrowed(t: torch.Tensor) -> torch.Tensor:
+    narrower = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+    return _with_memory(t, lambda memory: memory.to(narrower.get(t.dtype, t.dtype)))
+
+
+def widened(t: torch.Tensor) -> torch.Tensor:
+    wide = torch.complex128 if t.is_complex() else torch.float64
+    return _with_memory(t, lambda m: m.to(wide)) if t.is_complex() or t.is_floating_point() else t
+
+
 # Calls that take more than one step.
 
 
@@ -168,7 +194,7 @@ def weighted(module: torch.nn.Module, weights: torch.Tensor) -> torch.nn.Module:
     supply = torch.cat([weights] * (1 + sum(p.numel() for _, p in named) // len(weights))) / 4
     for each in owners.values():
         for name, t in list(each.named_buffers(recurse=False)):
-            setattr(each, name, t.to(DEVICE, weights.dtype if t.is_floating_point() else t.dtype))
+            setattr(each, name, t.to(weights if t.is_floating_point() else weights.device))
     for name, parameter in named:
         owner, _, field = name.rpartition(".")
         del owners[owner]._parameters[field]

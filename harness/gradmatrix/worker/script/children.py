@@ -27,7 +27,7 @@ from typing import Any, Iterator
 
 import torch
 
-from gradmatrix.worker.script import execution, failure, places, roster
+from gradmatrix.worker.script import execution, failure, places, roster, threads
 from gradmatrix.worker.script import job as jobs
 from gradmatrix.worker.script.execution import Run
 from gradmatrix.worker.script.unchecked import Part
@@ -245,7 +245,7 @@ def _oversee(run: Run, deadline: float) -> None:
 
 def _adopt(run: Run, root: Path) -> None:
     _follow(run, root)
-    threading.Thread(target=_oversee, args=(run, _facts(root)["deadline"]), daemon=True).start()
+    threads.start_unwatched(_oversee, run, _facts(root)["deadline"])
 
 
 def _ended(run: Run, raised: BaseException | None = None) -> None:

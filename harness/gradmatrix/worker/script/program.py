@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gradmatrix.worker.processes import end_with_parent
-from gradmatrix.worker.script import children, execution, failure
+from gradmatrix.worker.script import children, execution, failure, threads
 from gradmatrix.worker.script import job as jobs
 from gradmatrix.worker.script.execution import Run
 
@@ -71,7 +71,7 @@ def main(folder: Path) -> NoReturn:
     end_with_parent()
     run = Run(jobs.load(folder), _finish)
     children.lead(run)
-    threading.Thread(target=_oversee, args=(run,), daemon=True).start()
+    threads.start_unwatched(_oversee, run)
     try:
         _execute(run.job)
     except BaseException as raised:

@@ -5,7 +5,7 @@
 
 `listener` is a `Listener`. Leaving the block puts torch back as it was. A forked process is not
 watched unless it calls `resume`, nor are the passes that `torch.func` and `torch.compile` make
-for themselves.
+for themselves. Every thread is watched, so a listener may be called on several at once.
 
 The number of steps is that of the busiest optimizer. `enough` is called when every optimizer has
 taken `steps` steps, or one is about to take more. A script without an optimizer takes a step with
@@ -17,12 +17,16 @@ from __future__ import annotations
 import functools
 import gc
 import os
+import threading
 import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Callable, ContextManager, Iterator
 
 import torch
+
+from gradmatrix.worker.script import captures, threads
+from gradmatrix.worker.script.patches import replace
 
 _LONGEST_ACCUMULATION = 256
 """After this many passes without a step, the script is taken to update its weights by hand."""
@@ -59,6 +63,9 @@ class Listener:
     def stepped_by_hand(self, call: Backward) -> None:
         """After a backward pass that counts as a step, there being no optimizer to take one."""
 
+    def captured(self) -> None:
+        """In place of `backward`, for a pass that is only being captured as a graph."""
+
 
 def parameters_of(optimizer: Any) -> list[Any]:
     return [p for group in getattr(optimizer, "param_groups", ()) for p in group["params"]]
@@ -79,6 +86,11 @@ class Count:
         return max([self.by_hand, *self.taken.values()])
 
 
+class _OfThread(threading.local):
+    passes = 0
+    stepping = False
+
+
 @dataclass
 class _Watch:
     listener: Listener
@@ -88,21 +100,31 @@ class _Watch:
     trains: Callable[[], object]
     count: Count = field(default_factory=Count)
     pid: int = field(default_factory=os.getpid)
-    optimizers: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)
-    passes: int = 0
-    stepping: bool = False
+    optimizers: dict[int, weakref.ref[Any]] = field(default_factory=dict)
+    here: _OfThread = field(default_factory=_OfThread)
+    pauser: int | None = None
+    """The thread that is making backward passes of our own."""
+
+    def is_in_pass(self) -> bool:
+        return self.here.passes > 0 or (threads.is_foreign() and bool(threads.waiting))
+
+    def is_paused(self) -> bool:
+        return bool(self.pauser) and (self.pauser == threading.get_ident() or threads.is_foreign())
 
 
 _watches: list[_Watch] = []
 
 
 def _current() -> _Watch | None:
-    return _watches[-1] if _watches and _watches[-1].pid == os.getpid() else None
+    watch = _watches[-1] if _watches else None
+    return watch if watch and watch.pid == os.getpid() and not watch.is_paused() else None
 
 
 def optimizers() -> list[Any]:
     """Those that are alive."""
-    return list(_watches[-1].optimizers) if _watches else []
+    # The copy is made in one go, while another thread may be adding one.
+    references = list(_watches[-1].optimizers.values()) if _watches else []
+    return [each for each in (reference() for reference in references) if each is not None]
 
 
 def taken() -> int:
@@ -115,12 +137,12 @@ def paused() -> Iterator[None]:
     """For backward passes that are our own."""
     watch = _current()
     if watch is not None:
-        watch.pid = 0
+        watch.pauser = threading.get_ident()
     try:
         yield
     finally:
         if watch is not None:
-            watch.pid = os.getpid()
+            watch.pauser = None
 
 
 def resume() -> None:
@@ -128,19 +150,6 @@ def resume() -> None:
     watch = _watches[-1]
     watch.pid = os.getpid()
     vars(watch.count).update(vars(Count()))
-
-
-def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
-    """Set an attribute until `undo` closes. If others have wrapped it by then, theirs stays."""
-    absent = object()
-    before = vars(owner).get(name, absent)
-
-    def restore() -> None:
-        if vars(owner).get(name) is value:
-            delattr(owner, name) if before is absent else setattr(owner, name, before)
-
-    setattr(owner, name, value)
-    undo.callback(restore)
 
 
 def is_traced(tensor: Any) -> bool:
@@ -169,25 +178,31 @@ def _listed(value: Any) -> Any:
     return tuple(value) if isinstance(value, Iterator) else value
 
 
+def _count_by_hand(watch: _Watch) -> None:
+    watch.count.by_hand += 1
+    if watch.count.by_hand >= watch.limit:
+        watch.enough()
+
+
 def _after_pass(watch: _Watch, call: Backward) -> None:
     count = watch.count
-    if call.create_graph or watch.stepping:
+    if call.create_graph or watch.here.stepping:
         return
     count.idle += 1
     if not (watch.optimizers or count.taken) or count.idle > _LONGEST_ACCUMULATION:
         watch.listener.stepped_by_hand(call)
-        count.by_hand += 1
-        if count.by_hand >= watch.limit:
-            watch.enough()
+        _count_by_hand(watch)
 
 
 def _watched_pass(name: str, original: Any) -> Any:
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
         watch = _current()
-        if _watches and _watches[-1].pid:
+        if _watches and not _watches[-1].is_paused():
             _watches[-1].trains()
-        if watch is None:
+        if watch is not None and captures.under_way:
+            watch.listener.captured()
+        if watch is None or captures.under_way:
             return original(*args, **kwargs)
         args, kwargs = tuple(map(_listed, args)), {k: _listed(v) for k, v in kwargs.items()}
         given = dict(zip(_SIGNATURES[name], args), **kwargs)
@@ -197,15 +212,19 @@ def _watched_pass(name: str, original: Any) -> Any:
         create, retain = bool(given.get("create_graph")), given.get("retain_graph")
         retain = create if retain is None else bool(retain)
         call = Backward(
-            name, outputs, _several(given.get("inputs")), retain, create, watch.passes > 0
+            name, outputs, _several(given.get("inputs")), retain, create, watch.is_in_pass()
         )
         watch.count.backwards += not call.nested
         with watch.listener.backward(call):
-            watch.passes += 1
+            caller = [threading.get_ident()] * (not call.nested)
+            watch.here.passes += 1
+            threads.waiting.extend(caller)
             try:
                 result = original(*args, **kwargs)
             finally:
-                watch.passes -= 1
+                watch.here.passes -= 1
+                for each in caller:
+                    threads.waiting.remove(each)
             call.returned.extend(_several(result))
         if not call.nested:
             _after_pass(watch, call)
@@ -220,22 +239,24 @@ def _key(optimizer: Any) -> int:
 
 def _step(optimizer: Any, take: Callable[[], Any]) -> Any:
     watch = _current()
-    if watch is None or watch.stepping:
+    captures.note_step()
+    if watch is None or watch.here.stepping or captures.under_way:
         return take()
     taken, key = watch.count.taken, _key(optimizer)
     if taken.get(key, 0) >= watch.limit:
         watch.enough()
     with watch.listener.step(optimizer):
-        watch.stepping = True
+        watch.here.stepping = True
         try:
             result = take()
         finally:
-            watch.stepping = False
+            watch.here.stepping = False
     taken[key] = taken.get(key, 0) + 1
     watch.count.idle = watch.count.by_hand = 0
-    slowest = min(taken.get(_key(each), 0) for each in (optimizer, *watch.optimizers))
+    slowest = min(taken.get(_key(each), 0) for each in (optimizer, *optimizers()))
     # An optimizer that steps inside backward has siblings still to come in the same pass.
-    if (slowest >= watch.limit or len(taken) > _MOST_OPTIMIZERS * watch.limit) and not watch.passes:
+    done = slowest >= watch.limit or len(taken) > _MOST_OPTIMIZERS * watch.limit
+    if done and not watch.is_in_pass():
         watch.enough()
     return result
 
@@ -254,7 +275,8 @@ def _watch_class(watch: _Watch, cls: Any) -> None:
 
 
 def _watch_optimizer(watch: _Watch, optimizer: Any) -> None:
-    watch.optimizers.add(optimizer)
+    key = id(optimizer)
+    watch.optimizers[key] = weakref.ref(optimizer, lambda _: watch.optimizers.pop(key, None))
     _watch_class(watch, type(optimizer))
     # A learning rate scheduler made earlier has bound the unwatched method to the instance.
     bound = vars(optimizer).get("step")
@@ -298,6 +320,7 @@ def intercept(
             for name in _SIGNATURES:
                 watched = _watched_pass(name, getattr(torch.autograd, name))
                 replace(undo, torch.autograd, name, watched)
+            captures.install(undo, lambda: _count_by_hand(watch))
             # Copying or unpickling an optimizer does not call `__init__`.
             for name in ("__init__", "__setstate__"):
                 replace(undo, base, name, _watched_birth(getattr(base, name)))

@@ -153,6 +153,9 @@ def judge(old: Answer, new: Answer) -> Difference | None:
         offs = {n: off for n in range(count) if (off := _off(old, new, n))}
         changed, by_precision = list(offs), True
         wrong = (any(off[0] for off in offs.values()), any(off[1] for off in offs.values()))
+        if any(each.elsewhere and each.differences != "OK" for each in (old, new)):
+            # At a tie, say, the CPU's choice is no more right than either of these.
+            wrong = (False, False)
         if old.belied != new.belied:
             wrong = (old.belied, new.belied)
         right = (False, False)
