@@ -53,6 +53,15 @@ def sweep(session: nox.Session) -> None:
 
 
 @nox.session
+def gpu(session: nox.Session) -> None:
+    """Run everything that waits for a GPU. Takes the arguments of `gradmatrix gpu`."""
+    if (ROOT / "wheels").is_dir():
+        # The machine may have no network.
+        session.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=(ROOT / "wheels").as_uri())
+    hand_over(session, "-m", "gradmatrix", "gpu")
+
+
+@nox.session
 def publish(session: nox.Session) -> None:
     """Measure every release and rewrite reports/."""
     hand_over(session, "-m", "gradmatrix", "publish")

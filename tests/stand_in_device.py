@@ -96,7 +96,7 @@ class Graph:
 
 
 far = Module()
-far.Graph = Graph
+far.FARGraph = Graph
 _drawing = threading.Lock()
 
 

@@ -17,6 +17,8 @@ CASES = _DATA / "cases"
 OPERATORS = _DATA / "operators"
 CENSUS = _DATA / "census"
 REPORTS = _DATA / "reports"
+CANDIDATES = _DATA / "candidates"
+DEVICE_SCRIPTS = _DATA / "tests" / "scripts" / "devices"
 
 
 def home() -> Path:

@@ -26,6 +26,7 @@ COMMANDS = (
     "diagnose",
     "report",
     "new",
+    "gpu",
     "publish",
     "envs",
     "releases",

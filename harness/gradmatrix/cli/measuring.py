@@ -14,7 +14,7 @@ from gradmatrix.corpus.case import Case
 from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import NoWheelError, UnavailableError
 from gradmatrix.releases import store
-from gradmatrix.results import Sheet
+from gradmatrix.results import Sheet, sweeps
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import matrix, sweep
 from gradmatrix.runner.request import Request
@@ -68,15 +68,24 @@ def sweep_each(
     targets: Sequence[Target],
     request: Request,
     keep: Callable[[Sweep], None],
+    out: Path | None = None,
+    resume: bool = False,
 ) -> tuple[list[Sweep], bool]:
-    """The sweeps, and whether every release and device that was asked for could be had."""
+    """The sweeps, and whether every release and device that was asked for could be had.
+
+    With `out`, which is where `keep` writes, unfinished sweeps are kept too.
+    """
     found, complete = [], True
     with _resumable("operators"), output.progress() as progress:
         # What is on disk goes first, before an install can evict it.
         for target in sorted(targets, key=lambda target: not store.has(target.name)):
             for device in request.devices:
+                path = sweeps.path_of(out, str(target), device) if out and resume else None
+                earlier = sweeps.read(path) if path and path.exists() else None
+                save = keep if out else None
                 try:
-                    found.append(sweep.measure(chosen, target, device, request, progress))
+                    swept = sweep.measure(chosen, target, device, request, progress, earlier, save)
+                    found.append(swept)
                 except UnavailableError as error:
                     output.complain(str(error))
                     elsewhere = isinstance(error.__cause__, NoWheelError) and not target.named

@@ -16,7 +16,7 @@ from gradmatrix.runner import targets
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.sizes import format_size, parse_size
-from gradmatrix.worker.devices import ACCELERATORS, KNOWN
+from gradmatrix.worker.accelerators import ACCELERATORS, KNOWN
 from gradmatrix.worker.isolation.plan import COPY, NONE, OVERLAY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,7 +37,7 @@ def positive_seconds(_: click.Context, __: click.Parameter, seconds: float) -> f
     return seconds
 
 
-def device_name(word: str) -> str:
+def _device_name(word: str) -> str:
     """Whether torch has such a device is known only once that torch runs."""
     kind, colon, _ = word.strip().lower().partition(":")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,30}", kind) or kind == "gpu":
@@ -49,8 +49,12 @@ def device_name(word: str) -> str:
     return kind
 
 
+def one_device(_: click.Context, __: click.Parameter, word: str) -> str:
+    return _device_name(word)
+
+
 def _any_devices(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...] | None:
-    return None if text is None else tuple(sorted(set(map(device_name, text.split(",")))))
+    return None if text is None else tuple(sorted(set(map(_device_name, text.split(",")))))
 
 
 def _devices(c: click.Context, p: click.Parameter, text: str | None) -> tuple[str, ...] | None:

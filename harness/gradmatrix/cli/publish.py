@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from gradmatrix.corpus.case import Case
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.locations import IN_CHECKOUT, REPORTS
 from gradmatrix.report import publishing, terminal
-from gradmatrix.results import baseline, merging, sweeps
+from gradmatrix.results import archive, baseline, merging, sweeps
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.sweep import TIMEOUT
 from gradmatrix.tools import publish as tool
@@ -55,6 +56,10 @@ def _cases(corpus: Sequence[Case], folders: Sequence[Path], request: Request, pa
 def _sweeps(made_elsewhere: Sequence[Path] | None, request: Request) -> int:
     if made_elsewhere is not None:
         for sweep in sweeps.read_all(made_elsewhere):
+            if sweep.device not in results.DEVICES:
+                raise GradmatrixError(
+                    f"a sweep on {sweep.device} is not published: reports/ holds cpu and cuda."
+                )
             if sweep.device in (request.device or results.DEVICES):
                 publishing.add_sweep(sweep)
         return 0
@@ -79,10 +84,10 @@ def _sweeps(made_elsewhere: Sequence[Path] | None, request: Request) -> int:
 @click.option(
     "--from",
     "folders",
-    metavar="DIR",
+    metavar="DIR|ZIP",
     multiple=True,
     type=Path,
-    help="Publish the results of a run made elsewhere, such as on a GPU machine.",
+    help="Publish the results of a run made elsewhere, such as the archive of `gradmatrix gpu`.",
 )
 @click.option(
     "--partial",
@@ -103,6 +108,11 @@ def publish(
     if not IN_CHECKOUT:
         raise GradmatrixError("only a checkout can publish. Use `gradmatrix run --out DIR`.")
     request = Request(**given)
+    scratch = Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()))
+    folders = tuple(
+        archive.unpack(path, scratch / str(n) / path.name) if path.suffix == ".zip" else path
+        for n, path in enumerate(folders)
+    )
     corpus = selection.select([])
     swept = [path for run in folders for path in sweeps.paths_in(run)]
     if swept and not any(any(run.rglob("torch-*.json")) for run in folders):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from gradmatrix import results
 from gradmatrix.cli import options, output
 from gradmatrix.cli.measuring import measure
 from gradmatrix.corpus import selection
-from gradmatrix.files import some
+from gradmatrix.files import shortened, some
 from gradmatrix.report import conclusion, terminal
 from gradmatrix.report.evidence import plain
 from gradmatrix.results import Sheet, baseline, merging
@@ -38,7 +37,7 @@ def _refused(sheet: Sheet, named_cases: bool, named_device: bool) -> bool:
 
 def _list_passed_over(paths: Sequence[Path]) -> None:
     if paths:
-        names = some([os.path.relpath(path) for path in paths], _MOST_NAMED)
+        names = some([shortened(str(path)) for path in paths], _MOST_NAMED)
         text = (
             f"Passed over, since they do not define `broken` and `expected`: {names}. "
             "Name a plain script itself to run it."

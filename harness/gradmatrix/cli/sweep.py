@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,9 @@ def _add_news(news: _News, sweep: Sweep, request: Request) -> Iterator[str]:
     found = list(tool.regressions(known, sweep))
     published = f"the published sweep of {known.torch} on {known.device}"
     same_gpu = known.environment.gpu in (None, sweep.environment.gpu)
-    if found and not (processor.is_this(known.environment) and same_gpu):
+    # Between two devices, a difference is news whatever the machine.
+    alike = known.device != sweep.device or (processor.is_this(known.environment) and same_gpu)
+    if found and not alike:
         names = {change.spot.operator for change in found}
         try:
             with output.progress() as progress:
@@ -115,9 +118,18 @@ def _fields(found: Sequence[Change]) -> list[dict[str, str]]:
 @click.option("--list", "listing", is_flag=True, help="Only list the operators of the table.")
 @options.measuring_of("probe", TIMEOUT, options.any_device)
 @options.out("Where the results and operators.html go.")
+@click.option(
+    "--resume", is_flag=True, help="Keep the operators that --out holds, and sweep the rest."
+)
 @options.as_json
 def sweep(
-    words: tuple[str, ...], published: bool, listing: bool, out: Path, as_json: bool, **given: Any
+    words: tuple[str, ...],
+    published: bool,
+    listing: bool,
+    out: Path,
+    resume: bool,
+    as_json: bool,
+    **given: Any,
 ) -> int:
     """Check the derivatives of torch's own operators, by default all on the latest release.
 
@@ -136,7 +148,9 @@ def sweep(
     else:
         targets, usable = options.matrix_targets(request, default="latest")
         output.require_writable(out, report.PAGE, "sweep")
-        found, complete = sweep_each(chosen, targets, request, lambda done: tool.keep(done, out))
+        found, complete = sweep_each(
+            chosen, targets, request, partial(tool.keep, out=out), out, resume
+        )
         complete &= usable
     _tell(found, in_full, published, as_json)
     news = _News()

@@ -106,7 +106,7 @@ def _scan(
     "--device",
     default="cpu",
     metavar="NAME",
-    callback=lambda _, __, word: options.device_name(word),
+    callback=options.one_device,
     show_default=True,
     help="cpu, cuda, mps, xpu or any other device that torch has. Cases know only the first two.",
 )

@@ -36,7 +36,9 @@ class Operator:
 def _checks() -> str:
     paths = sorted(PACKAGE.glob("worker/probes/*.py"))
     assert paths
-    sources = (path.read_text(encoding="utf-8") for path in paths if path.stem != "pool")
+    # Neither decides what the CPU gives, so an edit there must not make every release stale.
+    judging = (path for path in paths if path.stem not in ("pool", "accelerated"))
+    sources = (path.read_text(encoding="utf-8") for path in judging)
     code = [list(code_lines(source, parse_source(source)).values()) for source in sources]
     return hashlib.sha256(msgspec.json.encode(code)).hexdigest()
 

@@ -23,8 +23,8 @@ from gradmatrix.observation import Observation
 from gradmatrix.results import CaseRecord, Environment, published_cases, renewal
 from gradmatrix.runner import gpu, processor
 from gradmatrix.verdict import Verdict
+from gradmatrix.worker.accelerators import ACCELERATORS
 from gradmatrix.worker.case.job import Settings
-from gradmatrix.worker.devices import ACCELERATORS
 
 _STEERS_TORCH = re.compile(
     r"(PY)?TORCH|(ATEN|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUBLAS|CUDNN|NVIDIA_TF32|NPY|GLOO|WANDB)_"
@@ -74,8 +74,9 @@ def folder() -> Path:
 def _harness() -> str:
     """What shapes an observation, beyond a case's own fingerprint. Verdicts are derived afresh."""
     files = [PACKAGE / "observation.py", PACKAGE / "worker" / "devices.py"]
+    files += [PACKAGE / "worker" / "probes" / "accelerated.py"]
     files += sorted(PACKAGE.glob("worker/case/*.py"))
-    assert len(files) > 2
+    assert len(files) > 3
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 
 from gradmatrix.errors import did_you_mean
-from gradmatrix.worker.devices import KNOWN
+from gradmatrix.worker.accelerators import KNOWN
 
 NO_GPU = "no NVIDIA GPU is visible: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+_MEGABYTES_EACH = 2000
+"""A process's CUDA context, its libraries' workspaces and its tensors."""
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,9 @@ class Gpus:
     driver: str
 
 
-@cache
-def installed() -> Gpus | None:
-    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+def _query(fields: str) -> list[str]:
+    """A line for each GPU."""
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     try:
         answer = subprocess.run(
             command,
@@ -32,13 +35,28 @@ def installed() -> Gpus | None:
             check=True,
         )
     except (OSError, subprocess.SubprocessError):
-        return None
-    rows = [line.rpartition(", ") for line in answer.stdout.splitlines() if ", " in line]
+        return []
+    return answer.stdout.splitlines()
+
+
+@cache
+def installed() -> Gpus | None:
+    rows = [line.rpartition(", ") for line in _query("name,driver_version") if ", " in line]
     return Gpus(tuple(row[0] for row in rows), rows[0][2].strip()) if rows else None
 
 
 def visible() -> Gpus | None:
     return None if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") else installed()
+
+
+def room(device: str) -> int:
+    """How many processes the device has the memory for. Where that is not known, it is two."""
+    if device == "cpu":
+        return sys.maxsize
+    free = (
+        [int(line) for line in _query("memory.free") if line.isdigit()] if device == "cuda" else []
+    )
+    return max(1, min(free) // _MEGABYTES_EACH) if free else 2
 
 
 def why_not(device: str, own_interpreter: bool) -> str | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -24,6 +25,9 @@ from gradmatrix.worker.probes.probe import Outcome, Trial
 
 TIMEOUT = 20.0
 """For one probe, which takes milliseconds unless it hangs."""
+
+_SAVING = 5.0
+"""Seconds between two savings of an unfinished sweep."""
 
 # glibc then fills fresh memory with one pattern, so a kernel that reads it is wrong on every run.
 POISON = {"MALLOC_PERTURB_": "165"}
@@ -58,13 +62,21 @@ def measure(
     device: str,
     request: Request,
     progress: Progress,
+    earlier: Sweep | None = None,
+    save: Callable[[Sweep], None] | None = None,
 ) -> Sweep:
-    """Raises UnavailableError if the release or the device cannot be had."""
+    """Raises UnavailableError if the release or the device cannot be had.
+
+    What `earlier` holds is not measured again. `save` sees the sweep now and then as it grows.
+    """
     settings, subject = request.settings, f"torch {target} on {device}"
     path = cache.log_for(target.name, device, settings).path.with_suffix(".sweep.gz")
     sweep = _cached(path)
     kept = sweep.current(table()) if sweep else {}
     done = {} if request.no_cache else {n: kept[n] for n in operators if n in kept}
+    if earlier:
+        done |= {n: each for n, each in earlier.current(operators).items() if _is_lasting(each)}
+        sweep = sweep or earlier
     missing = {name: each.forms for name, each in operators.items() if name not in done}
     if sweep and not missing:
         return sweep.having(done)
@@ -77,6 +89,7 @@ def measure(
     forms: dict[str, dict[int, Form]] = defaultdict(dict)
     # Idle threads would spin on the cores that other probes need.
     variables = target.variables() | POISON | {"OMP_WAIT_POLICY": "PASSIVE"}
+    due, measured = time.monotonic() + _SAVING, False
     with supply.ready(target, request, progress) as at:
         events = drive.of_kind(
             "sweep", lambda file: file.write_bytes(job), at.python, variables, settings, [device]
@@ -89,19 +102,28 @@ def measure(
                     if "environment" in event:
                         here = {**event["environment"], "driver": driver}
                         found = Environment(**here, processor=processor.name())
-                        sweep = Sweep(FORMAT, str(target), device, found, {})
+                        if earlier and not earlier.environment.is_like(found):
+                            raise GradmatrixError(
+                                f"the earlier sweep of {subject} comes from another build, GPU or "
+                                "driver, so this one cannot add to it. Choose another --out."
+                            )
+                        found = found.joined(earlier.environment if earlier else None)
+                        sweep, measured = Sweep(FORMAT, str(target), device, found, {}), True
                     elif name := event.get("operator"):
                         operator = operators[name]
                         forms[name][event["form"]] = _form(operator, event)
                         if len(forms[name]) == len(operator.forms):
                             ordered = [form for _, form in sorted(forms.pop(name).items())]
                             done[name] = Swept(operator.hash, ordered, tuple(plan.slots(name)))
+                    if save and sweep and measured and done and time.monotonic() > due:
+                        save(sweep.having(done))
+                        due = time.monotonic() + _SAVING
                     progress.status(subject, f"sweeping, {len(done)} of {len(operators)} operators")
         except UnavailableError as error:
             raise UnavailableError(f"{subject}: {error}") from error
         finally:
             progress.status(subject, None)
-            if sweep:
+            if sweep and measured:
                 lasting = {name: each for name, each in done.items() if _is_lasting(each)}
                 sweeps.write(path, sweep.having(kept | lasting))
     if sweep is None or len(done) < len(operators):

@@ -1,45 +1,25 @@
-"""The one table of devices: how to find one, wait for it and seed it, and which dtypes it has.
+"""How to find a device, wait for it, seed it and turn TF32 off, and which dtypes it has.
 
 Every accelerator has a module of its own name, such as `torch.mps`, with the same few functions.
-That is also so for a device that a plug-in adds, which therefore needs no entry here. The
-controller reads the names, so torch is imported only inside the functions.
+That is also so for a device that a plug-in adds, which therefore needs no entry in the table.
 """
 
 from __future__ import annotations
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator
+
+import torch
+
+from gradmatrix.worker.accelerators import ACCELERATORS, title
 
 
 class DeviceError(Exception):
     """This build of torch cannot use the device."""
 
 
-class Accelerator(NamedTuple):
-    title: str
-    chosen_by: str = ""
-    """The environment variable that chooses among several."""
-
-
-ACCELERATORS = {
-    "cuda": Accelerator("CUDA", "CUDA_VISIBLE_DEVICES"),
-    "mps": Accelerator("MPS"),
-    "xpu": Accelerator("XPU", "ZE_AFFINITY_MASK"),
-}
-"""Those that torch's own releases have."""
-KNOWN = ("cpu", *ACCELERATORS)
-HIDING = {"CUDA_VISIBLE_DEVICES": ""}
-"""With these variables, code that takes a GPU wherever it finds one stays on the CPU."""
-
-
-def title(device: str) -> str:
-    return ACCELERATORS.get(device, Accelerator(device)).title
-
-
 def _module(device: str) -> Any:
-    import torch
-
     return None if device == "cpu" else getattr(torch, device, None)
 
 
@@ -62,8 +42,6 @@ def can_drive(architectures: list[str], capability: tuple[int, int]) -> bool:
 
 
 def cuda_architectures() -> list[str]:
-    import torch
-
     if hasattr(torch.cuda, "get_arch_list"):
         return torch.cuda.get_arch_list()
     # 1.4 and 1.5 do not say, but a CUDA before 11 ends with Turing. Their PTX does not count:
@@ -73,8 +51,6 @@ def cuda_architectures() -> list[str]:
 
 
 def _require_cuda() -> None:
-    import torch
-
     if not torch.cuda.is_available():
         if not (torch.version.cuda or getattr(torch.version, "hip", None)):
             raise DeviceError(f"torch {torch.__version__} is a build without CUDA")
@@ -90,8 +66,6 @@ def _require_cuda() -> None:
 
 def start(device: str) -> None:
     """Start its driver, which takes seconds and hundreds of megabytes. Raises DeviceError."""
-    import torch
-
     try:
         if device == "cuda":
             _require_cuda()
@@ -103,8 +77,6 @@ def start(device: str) -> None:
 
 def kinds() -> list[str]:
     """The accelerators that this torch knows by name, whether the machine has them or not."""
-    import torch
-
     added = getattr(torch._C, "_get_privateuse1_backend_name", lambda: "")()
     return [each for each in (*ACCELERATORS, added) if _module(each) is not None]
 
@@ -130,8 +102,6 @@ def wait(device: str) -> None:
 
 def seed(device: str, number: int) -> None:
     """Seed the CPU and this device. `torch.manual_seed` would take milliseconds."""
-    import torch
-
     torch.default_generator.manual_seed(number)
     every = hasattr(_module(device), "manual_seed_all")
     _ask(device, "manual_seed_all" if every else "manual_seed", number)
@@ -157,8 +127,6 @@ def graph_classes() -> set[Any]:
 @lru_cache(maxsize=None)
 def has_float64(device: str) -> bool:
     """MPS has none, and some of Intel's GPUs have none. So the device itself is asked."""
-    import torch
-
     with suppress(TypeError, RuntimeError):
         return bool((torch.ones(1, dtype=torch.float64).to(device) + 2.0**-40).item() > 1)
     return False
@@ -169,8 +137,6 @@ def turn_off_tf32() -> list[tuple[Any, str, Any]]:
 
     It returns each switch that it changed, with its earlier value. This starts no driver.
     """
-    import torch
-
     cuda, cudnn, mkldnn = (getattr(torch.backends, n, None) for n in ("cuda", "cudnn", "mkldnn"))
     of_xpu = [mkldnn] * getattr(torch._C, "_has_xpu", False)
     changed: list[tuple[Any, str, Any]] = []

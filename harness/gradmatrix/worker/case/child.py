@@ -18,7 +18,7 @@ from unittest import SkipTest
 
 import torch
 
-from gradmatrix.worker import devices
+from gradmatrix.worker import accelerators, devices
 from gradmatrix.worker.case import (
     accuracy,
     control,
@@ -51,7 +51,7 @@ def _isolate(task: Task, settings: Settings, folder: Path) -> None:
     # CUDA maps far more than it uses; there the controller's watch on resident memory serves.
     if task.device == "cpu":
         limit_memory(settings.memory)
-        os.environ.update(devices.HIDING)
+        os.environ.update(accelerators.HIDING)
 
 
 def _load(task: Task) -> ModuleType:

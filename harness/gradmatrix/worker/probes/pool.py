@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Generator, NoReturn
 
-from gradmatrix.worker import devices, processes
+from gradmatrix.worker import accelerators, processes
 from gradmatrix.worker.case import job
 from gradmatrix.worker.case.job import Settings
 from gradmatrix.worker.probes import plan
@@ -72,6 +72,7 @@ def _serve(
     warnings.simplefilter("ignore")
     import numpy
 
+    from gradmatrix.worker import devices
     from gradmatrix.worker.case import control
     from gradmatrix.worker.probes import examine
 
@@ -82,7 +83,7 @@ def _serve(
 
     gc.disable()
     numpy.seterr(all="ignore")
-    os.environ.update(devices.HIDING if device == "cpu" else {})
+    os.environ.update(accelerators.HIDING if device == "cpu" else {})
     try:
         control.prepare(device, settings.threads)
         if device != "cpu":
