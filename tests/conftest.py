@@ -111,6 +111,20 @@ def own_environment(python_of, tmp_path):
     return own_environment
 
 
+@pytest.fixture(scope="session")
+def far(python_of, tmp_path_factory):
+    """A Python with torch 2.16, to which `stand_in_device.py` is added as a plug-in."""
+    folder, real = tmp_path_factory.mktemp("far"), python_of("2.16")
+    subprocess.run([real, "-m", "venv", "--without-pip", folder], check=True)
+    (site,), (theirs,) = (each.glob("lib/*/site-packages") for each in (folder, real.parents[1]))
+    (site / "torch.pth").write_text(str(theirs))
+    shutil.copy(ROOT / "tests/stand_in_device.py", site)
+    (record := site / "stand_in_device-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: stand-in-device\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[torch.backends]\nfar = stand_in_device:load\n")
+    return folder / "bin" / "python"
+
+
 @pytest.fixture(scope="module")
 def browser():
     names = ("chromium", "chromium-browser", "google-chrome")

@@ -44,6 +44,9 @@ assumes_dense_input = square(lambda x, g: 2 * in_memory_order(x) * g)
 assumes_dense_gradient = square(lambda x, g: 2 * x * g.view(g.numel()).view(x.shape))
 wrong_in_float32 = square(lambda x, g: (2.02 if x.dtype == torch.float32 else 2) * x * g)
 divides_by_its_input = square(lambda x, g: 2 * x * x / x * g)
+wrong_on_threads = square(
+    lambda x, g: (3 if x.numel() > 32_768 and torch.get_num_threads() > 1 else 2) * x * g
+)
 wrong_for_one_sample = square(lambda x, g: min(len(x), 2) * x * g)
 
 

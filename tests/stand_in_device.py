@@ -214,10 +214,17 @@ def _cloned(storage, original=torch.UntypedStorage.clone):
     return _over(storage, torch.uint8, 0, (storage.nbytes(),), (1,)).clone().untyped_storage()
 
 
+def _autocast_linear(*tensors):
+    dtype = torch.get_autocast_dtype("far")
+    with torch.autocast("far", enabled=False):
+        return aten.linear(*(t if t is None else t.to(dtype) for t in tensors))
+
+
 def load():
     _setup_privateuseone_for_python_backend("far", far)
     load.every = torch.library.Library("_", "IMPL")
     load.every.fallback(_kernel, "PrivateUse1")
+    load.every.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     load.some = some = torch.library.Library("aten", "IMPL")
     for op in (getattr(aten, name).default for name in VIEWS.split()):
         some.impl(op, lambda *args, op=op: op._op_dk(CPU, *args), "PrivateUse1")
@@ -227,6 +234,7 @@ def load():
     for key in ("Conjugate", "Negative"):
         some.impl(aten._copy_from.default, torch.library.fallthrough_kernel, key)
     torch.UntypedStorage.clone = _cloned
+    some.impl(aten.linear.default, _autocast_linear, "AutocastPrivateUse1")
     # torch would take these apart into calls that only an accelerator has.
     for op in (aten.convolution.default, aten.convolution_backward.default):
         some.impl(op, lambda *args, op=op: _kernel(op, *args), "PrivateUse1")

@@ -133,9 +133,10 @@ def test_a_short_run_says_that_piles_were_not_watched(diagnose):
         ("import os; os.kill(os.getpid(), 9)", "killed by SIGKILL"),
         ("sys.exit(3)", "error of its own"),
         (
-            "import threading\n"
-            "threading.Thread(target=lambda: critic(torch.randn(3)).backward()).start()",
-            "Backward calls on other threads",
+            "import _thread, time\n"
+            "_thread.start_new_thread(lambda: critic(torch.randn(3)).backward(), ())\n"
+            "time.sleep(3)",
+            "Backward calls on a thread that began before the watch",
         ),
     ],
 )

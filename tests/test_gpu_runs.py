@@ -136,7 +136,7 @@ def test_compare_seeds_and_watches_every_devices_generator(run, tmp_path):
     from gradmatrix.worker.compare.draws import Draws
     def broken():
         draws, second = Draws(0, lambda: 0, print), torch.Generator()
-        torch.cuda.default_generators = (second,)
+        torch.cuda.default_generators, torch.cuda.is_initialized = (second,), lambda: True
         assert not draws.strayed()
         draws.stream("normal", 3, torch.device("cuda", 0))
         assert second.initial_seed() == torch.initial_seed() and not draws.strayed()

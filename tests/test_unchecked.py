@@ -8,7 +8,7 @@ import pytest
 from support import call, tiered
 
 HEAD = """\
-import concurrent.futures, multiprocessing, os, subprocess, sys, threading, time
+import multiprocessing, os, subprocess, sys, threading, time
 import torch
 net = torch.nn.Linear(3, 1)
 optimizer = torch.optim.SGD(net.parameters(), 0.1)
@@ -18,12 +18,8 @@ def train(forward=net):
 """
 OUT_OF_SIGHT = {
     "script": "traced = torch.jit.trace(net, torch.ones(1, 3))\ntrain(lambda x: traced(x))  # <-",
-    "pool": """
-        pool = concurrent.futures.ThreadPoolExecutor(1)
-        train(lambda x: pool.submit(net, x).result())  # <-
-    """,
-    "thread": """
-        side = lambda: torch.ones(1, requires_grad=True).exp().backward()  # <-
+    "failed-thread": """
+        side = lambda: net(torch.ones(7))  # <-
         thread = threading.Thread(target=side); thread.start(); thread.join(); train()
     """,
     "fork": """
@@ -69,8 +65,8 @@ def marked(tmp_path):
     ("release", "part"),
     tiered(
         *(("1.4", part) for part in OUT_OF_SIGHT if part != "compiled"),
-        *(("1.13", part) for part in ("script", "pool")),
-        *(("2.16", part) for part in ("pool", "thread", "late-child", "compiled")),
+        ("1.13", "script"),
+        *(("2.16", part) for part in ("failed-thread", "late-child", "compiled")),
     ),
 )
 def test_diagnose_names_what_it_did_not_see(on, tmp_path, release, part):
@@ -82,7 +78,7 @@ def test_diagnose_names_what_it_did_not_see(on, tmp_path, release, part):
 
 @pytest.mark.parametrize(
     ("release", "part"),
-    tiered(("1.4", "pool"), ("1.4", "fork"), ("1.13", "script"), ("2.16", "pool")),
+    tiered(("1.4", "failed-thread"), ("1.4", "fork"), ("1.13", "script")),
 )
 def test_so_does_upgrade(on, tmp_path, release, part):
     command = ("upgrade", release, release, "--junit", "u.xml")

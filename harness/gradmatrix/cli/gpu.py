@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -33,13 +34,16 @@ def _minutes(c: click.Context, p: click.Parameter, minutes: float | None) -> flo
 
 def _open(out: Path) -> None:
     """A later visit may have only the archive of an earlier one."""
-    if archive.path_of(out).exists() and not out.exists():
-        archive.unpack(archive.path_of(out), out)
-    if not (out / "summary.json").exists():
-        for taken in (archive.path_of(out), *out.glob("*")):
-            if taken.exists():
-                raise GradmatrixError(f"{taken} is not from this command. Choose another --out.")
-    out.mkdir(parents=True, exist_ok=True)
+    packed, summary = archive.path_of(out), out / stages.SUMMARY
+    if summary.exists():
+        return
+    if taken := next(out.glob("*"), None):
+        raise GradmatrixError(f"{taken} is not from this command. Choose another --out.")
+    if packed.exists():
+        with tempfile.TemporaryDirectory() as name:
+            if not (archive.unpack(packed, Path(name)) / stages.SUMMARY).exists():
+                raise GradmatrixError(f"{packed} is not from this command. Choose another --out.")
+            shutil.copytree(name, out, dirs_exist_ok=True)
 
 
 def _tell(summary: stages.Summary, names: list[str], out: Path) -> int:

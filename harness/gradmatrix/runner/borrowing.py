@@ -6,6 +6,9 @@ those that cannot work on that Python, numpy or torch are resolved anew.
 
 from __future__ import annotations
 
+import importlib
+import shutil
+import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
@@ -43,6 +46,16 @@ def _top_level(package: metadata.Distribution) -> set[str]:
     return {path.parts[0] for path in package.files or ()}
 
 
+def _link(path: Path, target: Path) -> None:
+    if sys.platform != "win32":
+        path.symlink_to(target)
+    elif target.is_dir():
+        # A symbolic link needs Developer Mode there, and a junction does not.
+        importlib.import_module("_winapi").CreateJunction(str(target), str(path))
+    elif not path.exists():
+        shutil.copy(target, path)
+
+
 def _lend(sites: list[str], withheld: set[str], scratch: Path) -> Path:
     folder = Path(tempfile.mkdtemp(dir=scratch), "site-packages")
     folder.mkdir()
@@ -52,7 +65,7 @@ def _lend(sites: list[str], withheld: set[str], scratch: Path) -> Path:
             if entry.name not in withheld and not entry.name.startswith(
                 ("_virtualenv", "__pycache__")
             ):
-                (folder / entry.name).symlink_to(entry)
+                _link(folder / entry.name, entry)
     return folder
 
 

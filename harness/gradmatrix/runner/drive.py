@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
@@ -21,10 +23,18 @@ from gradmatrix.worker.processes import STARTUP_LIMIT
 
 # What a child holds before its function starts: torch itself, and an accelerator's driver.
 _ON_CPU, _ON_ACCELERATOR = 1 * GB, 5 * GB
+_LONGEST_TMPDIR = 103 - len("/gradmatrix-XXXXXXXX/9999/work/torch-shm-dir-XXXXXX/manager.sock")
 
 
 IMPORTING: Record = {"task": None}
 """The first event. The worker needs seconds to import torch, and uses one core for that."""
+
+
+def _temporary() -> str:
+    """A DataLoader's workers make a socket below it, and a socket's path must be short."""
+    usual = tempfile.gettempdir()
+    too_long = len(os.path.realpath(usual)) > _LONGEST_TMPDIR and sys.platform != "win32"
+    return "/tmp" if too_long and os.access("/tmp", os.W_OK) else usual
 
 
 def _mark(folder: Path, greedy: psutil.Process) -> None:
@@ -53,7 +63,9 @@ def of_kind(
     most = settings.memory + (_ON_CPU if set(devices) == {"cpu"} else _ON_ACCELERATOR)
     patience = 2 * (STARTUP_LIMIT + settings.timeout)
     with (
-        tempfile.TemporaryDirectory(prefix="gradmatrix-", ignore_cleanup_errors=True) as name,
+        tempfile.TemporaryDirectory(
+            prefix="gradmatrix-", dir=_temporary(), ignore_cleanup_errors=True
+        ) as name,
         tempfile.TemporaryFile() as log,
     ):
         folder = Path(name).resolve()

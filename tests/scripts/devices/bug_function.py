@@ -22,9 +22,9 @@ class Swish(torch.autograd.Function):
         ctx.save_for_backward(x)
         return x * x.sigmoid()
 
-    @staticmethod  # <-
+    @staticmethod
     def backward(ctx, gradient):
-        return ctx.saved_tensors[0].sigmoid() * gradient
+        return ctx.saved_tensors[0].sigmoid() * gradient  # <-
 
 
 device = sys.argv[1]

@@ -19,6 +19,7 @@ from gradmatrix.tools.gpu import scripts
 from gradmatrix.tools.gpu.visit import OutOfTime, Result, Visit
 from gradmatrix.verdict import FAILING
 
+SUMMARY = "summary.json"
 _LARGE = ("--memory", "60GB", "--gpu-jobs", "3")
 """Some candidates need tensors of many gigabytes."""
 
@@ -32,7 +33,7 @@ class Summary(msgspec.Struct):
 
     @classmethod
     def of(cls, folder: Path, torch: str, device: str) -> Summary:
-        path = folder / "summary.json"
+        path = folder / SUMMARY
         if not path.exists():
             return cls(torch, device)
         try:
@@ -47,7 +48,7 @@ class Summary(msgspec.Struct):
         return found
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / "summary.json", msgspec.json.format(msgspec.json.encode(self)))
+        write_atomically(folder / SUMMARY, msgspec.json.format(msgspec.json.encode(self)))
 
 
 def _tally(cells: Iterable[Cell]) -> str:

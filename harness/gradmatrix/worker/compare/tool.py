@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import shutil
+import threading
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -51,6 +52,8 @@ class Recorder(execution.Tool):
         self.trained: set[str] = set()
         self.unchecked: set[Part] = set()
         self.depth = self.passes = 0
+        self.lock = threading.RLock()
+        """Replicas may call their modules on several threads at once."""
         self.leaves: list[Any] = []
         self.closure: list[Known] | None = None
         """The parameters of the step under way."""
@@ -78,9 +81,7 @@ class Recorder(execution.Tool):
         def __call__(module: Any, /, *args: Any, **named: Any) -> Any:
             if hooks.compiling() or self.passes or not hooks.watching():
                 return call(module, *args, **named)
-            if not self.depth:
-                hooks.eagerly(self._enter_model, module, [args, named])
-            self.depth += 1
+            hooks.eagerly(self._enter_module, module, [args, named])
             try:
                 output = call(module, *args, **named)
             finally:
@@ -143,6 +144,12 @@ class Recorder(execution.Tool):
         for tensor in (each for each in tensors if each.grad is not None):
             self.raw[id(tensor)] = {"raw": sketch(tensor.grad, WIDE), "clipped": clipped}
 
+    def _enter_module(self, module: Any, inputs: Any) -> None:
+        with self.lock:
+            if not self.depth:
+                self._enter_model(module, inputs)
+            self.depth += 1
+
     def _enter_model(self, module: Any, inputs: Any) -> None:
         self._check_stray()
         with hooks.paused():
@@ -154,7 +161,8 @@ class Recorder(execution.Tool):
 
     def _leave_module(self, module: Any, output: Any) -> None:
         name = self.weights.name_of(module)
-        self._check_stray(name)
+        with self.lock:
+            self._check_stray(name)
         for tensor in itertools.islice(hooks.tensors_in(output), _MOST_TENSORS):
             if tensor.requires_grad:
                 self._note_dtype(tensor)

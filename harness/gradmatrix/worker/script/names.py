@@ -6,7 +6,7 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
-from gradmatrix.worker.script import places, steps
+from gradmatrix.worker.script import places, steps, threads
 
 _MOST_MEMBERS = 64
 
@@ -56,11 +56,11 @@ def _descend(name: str, module: Any, found: dict[int, str]) -> None:
 def names(scopes: Iterable[dict[str, Any]] | None = None) -> dict[int, str]:
     """A name for the `id` of every module, parameter and buffer, and of tensors in variables.
 
-    `scopes` are by default the user's frames on this thread, outermost first. A module that no
+    `scopes` are by default the user's frames, outermost first. A module that no
     variable holds is named after its class. This walks the heap (0.1 s): call it seldom.
     """
     if scopes is None:
-        frames = list(places.user_frames())[::-1]
+        frames = [f for f in threads.frames() if places.is_users(f.f_code.co_filename)][::-1]
         scopes = [*(dict(f.f_locals) for f in frames), *(f.f_globals for f in frames)]
     variables = _variables(scopes)
     modules = steps.instances(torch.nn.Module)
