@@ -169,3 +169,56 @@ def test_the_sweep_runs_on_a_gpu(tmp_path):
     listed = {each["operator"]: each for each in result.json["operators"]}
     assert all(each["device"] == "cuda" and each["probes"] > 20 for each in listed.values())
     assert len(listed) == 4 and not listed["torch.sin"]["findings"]
+
+
+def test_a_variant_on_the_cpu_sees_no_gpu(run, tmp_path):
+    body = """
+    def broken():
+        assert __import__("os").environ["CUDA_VISIBLE_DEVICES"] == ""
+        return gradient()
+    """
+    result = run(write_case(tmp_path, body), env={"CUDA_VISIBLE_DEVICES": "0"})
+    assert result.verdicts == {"broken": "ok"}
+
+
+@pytest.mark.slow
+def test_diagnose_leaves_the_driver_to_the_script(gradmatrix, python_of, tmp_path):
+    """torch marks a forked child as unable to use CUDA once its parent has asked the driver."""
+    (tmp_path / "train.py").write_text("""
+import os, torch
+if not os.fork():
+    os._exit(torch.cuda._is_in_bad_fork())
+assert os.wait()[1] == 0
+torch.ones(1, requires_grad=True).sum().backward()
+""")
+    result = gradmatrix("diagnose", "train.py", "--verify", "--python", python_of("2.16"))
+    assert result.status == 0, result.text
+
+
+@pytest.mark.slow
+def test_a_replay_keeps_the_scripts_attention_kernel_gpu_and_tf32(run_on, tmp_path):
+    body = """
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from gradmatrix.worker.calls import setting, soundness
+    from gradmatrix.worker.calls.subject import Replay
+    def broken():
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            chosen = setting.current("cuda")
+        for wide, off in ((False, ["flash", "math", "mem_efficient"]), (True, [])):
+            with setting.restored(chosen, "cuda", wide, moved=False):
+                assert setting.current("cuda")["off"] == off
+        replay = Replay({"device": "cuda"}, None, "cuda")
+        assert [replay._device(each) for each in ("cuda:1", "cpu")] == ["cuda:1", "cpu"]
+        assert replay.on_cpu()._device("cuda:1") == "cpu"
+        with soundness.apart():
+            assert not torch.backends.cudnn.allow_tf32
+        assert torch.backends.cudnn.allow_tf32
+        matmul = torch.backends.cuda.matmul
+        matmul.fp32_precision = "tf32"
+        with soundness.apart():
+            assert matmul.fp32_precision == "ieee"
+        assert matmul.fp32_precision == "tf32"
+        return gradient()
+    """
+    result = run_on("2.16", write_case(tmp_path, body))
+    assert result.verdicts == {"broken": "ok"}, result.cells

@@ -355,3 +355,17 @@ def test_on_windows_nothing_waits_on_the_pipe_that_children_inherit(tmp_path):
     arguments = ("-c", WINDOWS_PIPES, processes.__file__)
     result = call(*arguments, cwd=tmp_path, command=[sys.executable])
     assert result.out.split() == ["False", "1", "True"]
+
+
+@pytest.mark.slow
+def test_a_case_with_workers_runs_under_a_long_temporary_folder(gradmatrix, python_of, tmp_path):
+    body = """
+    def broken():
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        list(torch.utils.data.DataLoader([torch.ones(2)], num_workers=1))
+        return gradient()
+    """
+    (long := tmp_path / ("t" * 60)).mkdir()
+    where = ("--python", python_of("2.16"), "--device", "cpu", "--json")
+    result = gradmatrix("run", write_case(tmp_path, body), *where, env={"TMPDIR": long})
+    assert result.verdicts == {"broken": "ok"}

@@ -102,3 +102,15 @@ def test_upgrade_finds_a_call_that_changes_on_another_thread(on, release, applie
     result = on(release, body, "upgrade", "1.4", "2.16", "--operator", "torch.neg", "--script")
     assert (result.status, result.json["unchecked"]) == (1, []), result.text
     assert [each["operator"] for each in result.json["calls"]] == ["torch.max"]
+
+
+@pytest.mark.parametrize("release", tiered("1.4", "2.16"))
+def test_verify_checks_the_calls_inside_a_reentrant_checkpoint(on, release):
+    body = """
+        from torch.utils.checkpoint import checkpoint
+        options = {"use_reentrant": True} if hasattr(torch, "func") else {}
+        train(model(), lambda net, x: checkpoint(lambda h: %s, net(x), **options).mean())
+    """
+    few, more = (on(release, body % f, "diagnose", "--verify") for f in ("-h", "-h.sin().exp()"))
+    assert (few.status, more.status) == (0, 0)
+    assert more.json["verified"] >= few.json["verified"] + 2

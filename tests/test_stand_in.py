@@ -47,8 +47,8 @@ for attempt in (x.double, x.numpy, lambda: x + torch.ones(3)):
 @pytest.mark.parametrize("float64", ["", "1"])
 def test_the_sweep_finds_on_the_device_what_it_finds_on_the_cpu(sweep, tmp_path, float64):
     there, here = sweep(*OPERATORS, STAND_IN_FLOAT64=float64), sweep(*OPERATORS, device="cpu")
-    # Without float64, the mixed dtypes are other ones.
-    there, here = ({f for f in found(r) if float64 or "mixed" not in f[1]} for r in (there, here))
+    # torch refuses some mixed dtypes only on the CPU, before the kernel that the device borrows.
+    there, here = ({f for f in found(r) if "mixed" not in f[1]} for r in (there, here))
     assert there == here and ("torch.nn.LayerNorm", "third", "ordinary", "silent-wrong") in here
     paths = (sweeps.path_of(tmp_path / "gradmatrix-results", "2.16.0", d) for d in ("far", "cpu"))
     right = [
@@ -140,3 +140,33 @@ def test_nothing_from_the_device_is_published(sweep, checkout, tmp_path):
     sweep("torch.neg")
     result = checkout.call("publish", "--from", tmp_path / "gradmatrix-results")
     assert result.status == 2 and "a sweep on far is not published" in result.text
+
+
+def test_compares_dropout_gives_attention_only_values_of_the_scripts_width(far):
+    code = """
+import torch
+from gradmatrix.worker.compare import dropout
+class Kept:
+    def random_sample(self, size): return torch.ones(size).numpy()
+attend, shapes = torch.nn.functional.scaled_dot_product_attention, set()
+def noted(*args):
+    shapes.add(args[2].shape)
+    return attend(*args)
+q, k, v = torch.randn(3, 2, 2, 11, 4, device="far")
+got = dropout._attention(lambda *_: Kept(), noted, q, k, v, None, 0.5)
+assert shapes == {v.shape} and torch.allclose(got.cpu() / 2, attend(q, k, v).cpu(), atol=1e-5)
+"""
+    subprocess.run([far, "-c", code], check=True, cwd=ROOT / "harness")
+
+
+def test_compare_keeps_the_default_device(gradmatrix, far, tmp_path):
+    for name in ("one.py", "other.py"):
+        (tmp_path / name).write_text("""
+import torch
+torch.set_default_device("far")
+net = torch.nn.Linear(3, 1)
+for _ in range(5):
+    net(torch.randn(4, 3) * torch.tensor([1.0, 2.0, 3.0])).pow(2).mean().backward()
+""")
+    result = gradmatrix("compare", "one.py", "other.py", "--python", far, "--json")
+    assert result.json["verdict"] == "same", result.text

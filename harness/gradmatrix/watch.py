@@ -4,7 +4,7 @@
         train()
     seen.check()
 
-Needs torch 1.4 or later and Python 3.8 or later, and none of the command's dependencies.
+Needs torch 1.4 or later, numpy and Python 3.8 or later, and none of the command's dependencies.
 """
 
 from __future__ import annotations

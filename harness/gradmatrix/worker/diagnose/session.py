@@ -79,7 +79,7 @@ class Session(steps.Listener):
             os.register_at_fork(after_in_child=lambda: _forked(tape()))
         Session.current = self
         try:
-            with Taps(self.tape).installed():
+            with Taps(self.tape, self.verifier.everything).installed():
                 yield
         finally:
             Session.current = None

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Callable
 
 import torch
@@ -18,7 +17,8 @@ from gradmatrix.worker.diagnose.book import Book
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Keeper, Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import captures, threads, wrappers
+from gradmatrix.worker.diagnose.thread_state import Segment, ThreadState
+from gradmatrix.worker.script import captures
 from gradmatrix.worker.script.unchecked import Part
 
 ON_CTX = "_gradmatrix_kept"
@@ -28,31 +28,6 @@ COMPILED = "The inside of torch.compile, which is called here."
 _SHOWS_SAVED = operations.release() >= (1, 10)
 _SHARING = ("numpy", "__array__", "from_numpy", "frombuffer")
 _is_transforming = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
-
-
-@dataclass(eq=False)
-class Segment:
-    """A checkpointed function, which backward runs again on whatever it reads from outside."""
-
-    made: set[int] = field(default_factory=set)
-    read: dict[object, Saved] = field(default_factory=dict)
-    records: list[Record] = field(default_factory=list)
-    count: Callable[[], int] = int
-    """How many tensors it has saved."""
-
-
-class _OfThread(threading.local):
-    """What the tape keeps apart for each thread."""
-
-    def __init__(self) -> None:
-        # Wrappers see every thread, and a function mode sees only those that have entered it.
-        self.watched = not (wrappers.HAS_MODES or threads.is_foreign())
-        self.busy = False
-        self.stepping: Site | None = None
-        self.segments: list[Segment] = []
-        self.packing = 0
-        """How many saved-tensor hooks are in force."""
-        self.packed: list[Tensor] = []
 
 
 @dataclass
@@ -91,7 +66,7 @@ class Tape:
         self.book, self.bits, self.births = book, records.Bits(), Births()
         self.observer = Observer()
         self.caller: Callable[[Operation, Any, Any], Any] = _plainly
-        self.here = _OfThread()
+        self.here = ThreadState()
         self.here.watched = True
         self.retired = False
         """After the watch, and in a DataLoader's workers, a wrapper does nothing."""
@@ -113,6 +88,8 @@ class Tape:
 
         `cls` is the custom Function that it applies.
         """
+        if self.here.recomputing and cls is None:
+            return self.caller(operation, function, None)
         if self.is_idle() or (self.here.stepping and not torch.is_grad_enabled()):
             return function(*operation.args, **operation.kwargs)
         guarded = self.book.guarded

@@ -7,15 +7,17 @@ import inspect
 import sys
 import threading
 import weakref
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Iterator, List, Tuple
 
 import torch
+from torch.utils.checkpoint import CheckpointFunction
 
 from gradmatrix.worker.diagnose import hooks, memory, operations, sites
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.tape import COMPILED, ON_CTX, Segment, Tape
-from gradmatrix.worker.script import out_of_sight, threads, wrappers
+from gradmatrix.worker.diagnose.tape import COMPILED, ON_CTX, Tape
+from gradmatrix.worker.diagnose.thread_state import Segment
+from gradmatrix.worker.script import captures, out_of_sight, threads, wrappers
 from gradmatrix.worker.script.out_of_sight import is_compiling
 from gradmatrix.worker.script.patches import replace
 from gradmatrix.worker.script.torchscript import script_as
@@ -48,7 +50,8 @@ def _mode(tape: Tape) -> Any:
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             here = tape.here
-            if is_compiling() or here.busy or (here.stepping and not torch.is_grad_enabled()):
+            idle = here.busy or (here.stepping and not torch.is_grad_enabled())
+            if is_compiling() or (idle and not here.recomputing):
                 return func(*args, **(kwargs or {}))
             name = getattr(func, "__name__", "")
             if name == "__get__":
@@ -182,6 +185,23 @@ def _functions(tape: Tape) -> Patches:
     return [(base, "apply", classmethod(apply)), (context, "__setattr__", __setattr__)]
 
 
+def _recomputation(tape: Tape, mode: Any) -> Patches:
+    """A reentrant checkpoint makes its real calls in backward, where no mode is active."""
+    original = CheckpointFunction.backward
+
+    @functools.wraps(original)
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        here = tape.here
+        before, here.recomputing = here.recomputing, not (tape.retired or captures.under_way)
+        try:
+            with mode or nullcontext():
+                return original(ctx, *gradients)
+        finally:
+            here.recomputing = before
+
+    return [(CheckpointFunction, "backward", staticmethod(backward))]
+
+
 def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
     enter, leave = cls.__enter__, cls.__exit__
     entered: dict[int, list[ExitStack]] = {}
@@ -253,10 +273,12 @@ def _registrations(tape: Tape) -> Patches:
 
 
 class Taps:
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, verify: bool) -> None:
         self.tape = tape
         self.mode = _mode(tape) if wrappers.HAS_MODES else None
         self.patches = _functions(tape) + _registrations(tape) + tape.births.patches()
+        if verify:
+            self.patches += _recomputation(tape, self.mode)
         if operations.release() >= (1, 10):
             general, on_cpu = (
                 torch.autograd.graph.saved_tensors_hooks,
