@@ -13,8 +13,8 @@ import click
 from gradmatrix.cli import invoke
 from gradmatrix.corpus import selection
 from gradmatrix.corpus.case import Case
+from gradmatrix.scan.modules import spread
 from gradmatrix.scan.project import scan
-from gradmatrix.scan.uses import spread
 
 ANSWERS = ("may apply", "less likely", "not found")
 

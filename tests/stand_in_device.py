@@ -22,6 +22,7 @@ DLPACK_TYPES = {"cpu": 1, "far": 12}
 WIDE = () if os.environ.get("STAND_IN_FLOAT64") else (torch.float64, torch.complex128)
 MAY_MIX = ("_copy_from", "copy_", "index", "_index_put_impl_", "index_put_", "_ctc_loss")
 COPIES = ("_copy_from", "copy_")
+WHOLE = "convolution convolution_backward native_layer_norm"
 VIEWS = "as_strided view _reshape_alias unfold view_as_real view_as_complex"
 
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -235,6 +236,6 @@ def load():
         some.impl(aten._copy_from.default, torch.library.fallthrough_kernel, key)
     torch.UntypedStorage.clone = _cloned
     some.impl(aten.linear.default, _autocast_linear, "AutocastPrivateUse1")
-    # torch would take these apart into calls that only an accelerator has.
-    for op in (aten.convolution.default, aten.convolution_backward.default):
+    # torch would take these apart into other calls than the CPU's.
+    for op in (getattr(aten, name).default for name in WHOLE.split()):
         some.impl(op, lambda *args, op=op: _kernel(op, *args), "PrivateUse1")

@@ -180,7 +180,7 @@ def test_only_the_operators_that_a_project_uses_block_it(gradmatrix, tmp_path):
     assert gradmatrix(*gate).status == 0
     (tmp_path / "a.py").write_text(
         "from torch import nn\n"
-        "nn.functional.scaled_dot_product_attention(f(x), k, v, attn_mask=m * -1e9).backward()\n"
+        "def attend(q, k, v, m): return nn.functional.scaled_dot_product_attention(q, k, v, m)\n"
     )
     result = gradmatrix(*gate)
     assert result.status == 1 and re.search(rf"{ATTENTION}.*a\.py:2", result.text)

@@ -115,7 +115,11 @@ def _scan(
 )
 @click.option("--accept", is_flag=True, help="Add what fails the check now to that file.")
 @click.option("--strict", is_flag=True, help="Fail on conventions, old wrongs and warnings too.")
-@click.option("--only-project", is_flag=True, help="Fail only on what may apply to --project.")
+@click.option(
+    "--only-project",
+    is_flag=True,
+    help="Fail only on what may apply to --project, and on the operators that it calls.",
+)
 @click.option("--all", "everything", is_flag=True, help="Leave nothing out of the terminal.")
 @click.option("--markdown", type=_FILE, help="Also write Markdown here; `-` prints it instead.")
 @options.junit
@@ -210,7 +214,7 @@ def upgrade(
         cases,
         changes.between(a, b, published),
         hits,
-        Gate(strict, only_project or bool(check), rules, request.allow_unchecked),
+        Gate(strict, only_project, rules, request.allow_unchecked),
         swept,
         check,
         of_machine,

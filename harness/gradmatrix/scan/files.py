@@ -14,7 +14,7 @@ from gradmatrix.corpus.source import decode_source, parse_source
 
 SUFFIXES = (".py", ".pyw", ".ipynb")
 MOST_CODE = 1_000_000
-"""Bytes of code in one file. Its tree and its uses take a few hundred times as much memory."""
+"""Bytes of code in one file. Its tree takes a few hundred times as much memory."""
 MOST_NOTEBOOK = 50_000_000
 """Bytes of a notebook with its outputs."""
 _FOREIGN = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
@@ -36,6 +36,8 @@ class Unit:
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A file, or a cell of one, that could not be scanned."""
+
     file: str
     reason: str
     line: int | None = None

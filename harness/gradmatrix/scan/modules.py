@@ -4,33 +4,47 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from gradmatrix.scan.files import Unit
-from gradmatrix.scan.uses import is_training, spread
 
 Aliases = dict[str, set[str]]
 """A name, or `*`, to the dotted names it may stand for."""
 
 _MOST_NAMES = 200
+T = TypeVar("T")
 
 
 @dataclass
 class Modules:
+    """The imports of every file in a project."""
+
     aliases: dict[Path, Aliases] = field(default_factory=dict)
     exports: dict[str, Aliases] = field(default_factory=dict)
     """Pooled over the modules of one name, so that copies of a module cost nothing."""
     imports: dict[Path | str, set[Path | str]] = field(default_factory=lambda: defaultdict(set))
     """A file leads to the names that it imports, and a name to the files that have it."""
     importers: dict[Path | str, set[Path | str]] = field(default_factory=lambda: defaultdict(set))
-    trained: set[str] = field(default_factory=set)
-    """The functions that some `forward` or loss calls by name."""
     known: dict[str, set[str]] = field(default_factory=dict)
 
 
-def imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+def spread(starts: Iterable[T], step: Callable[[T], Iterable[T]], most: int = -1) -> list[T]:
+    """All that can be reached, the nearest first. It stops once it has found `most`."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for each in found:  # it grows
+        if 0 <= most <= len(found):
+            break
+        new = [other for other in dict.fromkeys(step(each)) if other not in seen]
+        seen.update(new)
+        found += new
+    return found
+
+
+def _imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
     """Each name that it binds, with the dotted name behind it."""
     for alias in node.names:
         if isinstance(node, ast.Import):
@@ -42,7 +56,7 @@ def imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
             yield alias.asname or alias.name, "~" * bool(node.level) + ".".join(filter(None, parts))
 
 
-def statements_of(units: Sequence[Unit]) -> Iterator[ast.AST]:
+def _statements(units: Sequence[Unit]) -> Iterator[ast.AST]:
     """At any depth."""
     waiting: list[ast.AST] = [unit.tree for unit in reversed(units)]
     while waiting:
@@ -61,18 +75,15 @@ def _dotted(node: ast.expr, aliases: Aliases) -> set[str]:
 def add(modules: Modules, path: Path, units: Sequence[Unit]) -> None:
     aliases: Aliases = defaultdict(set)
     names: set[str] = set()
-    for node in statements_of(units):
+    for node in _statements(units):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            for name, dotted in imported(node):
+            for name, dotted in _imported(node):
                 aliases[name].add(dotted)
             for text in (getattr(node, "module", None) or "", *(a.name for a in node.names)):
                 names.update(text.split("."))
-        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            if not node.col_offset and (found := _dotted(node.value, aliases)):
-                aliases[node.targets[0].id].update(sorted(found)[:4])
-        elif isinstance(node, ast.FunctionDef) and is_training(node.name):
-            calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
-            modules.trained.update(call.id for call in calls if isinstance(call, ast.Name))
+        elif isinstance(node, ast.Assign) and (found := _dotted(node.value, aliases)):
+            for bound in (each for each in node.targets if isinstance(each, ast.Name)):
+                aliases[bound.id].update(sorted(found)[:4])
     own = path.absolute().parent.name if path.stem == "__init__" else path.stem
     modules.aliases[path] = dict(aliases)
     for name, targets in aliases.items():

@@ -5,21 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.scan.expressions import literal
-from gradmatrix.scan.spellings import canonical, key
-from gradmatrix.scan.uses import COMPUTED
-
-__all__ = ["Term", "Way", "canonical", "key", "parse"]
-
-WORDS = {
-    **dict.fromkeys(("maybe", "needs", "written", "assigned", "learned", "tracked"), 1),
-    **dict.fromkeys(("trained", "looped", "chosen", "carried", "derived", "reused", "stored"), 1),
-    **dict.fromkeys(("before", "after", "inside", "feeds", "across", "shared"), 2),
-    **dict.fromkeys(("again", "unless", "without"), 2),
-}
-"""The conditions, each with the number of patterns that it takes."""
+from gradmatrix.scan.spellings import canonical
+from gradmatrix.scan.uses import COMPUTED, literal
 
 GROUPS = {
     "BACKWARD": "torch.Tensor.backward | lightning.LightningModule.manual_backward",
@@ -34,8 +24,6 @@ GROUPS = {
     " | maybe(torch.func.grad | torch.func.jacrev | torch.func.vjp | torch.func.grad_and_value)"
     " | higher.innerloop_ctx | learn2learn.algorithms.MAML | deepxde.grad.jacobian"
     " | deepxde.grad.hessian",
-    "THIRD_ORDER": "torch.autograd.grad(derived(torch.autograd.grad(create_graph=True)),"
-    " create_graph=True) | maybe(SECOND_ORDER)",
     "FLOAT16": "torch.float16 | torch.half | torch.Tensor.half",
     "BFLOAT16": "torch.bfloat16 | torch.Tensor.bfloat16",
     "AUTOCAST": "torch.autocast(enabled=(None, True, ...))"
@@ -57,78 +45,88 @@ GROUPS = {
 
 @dataclass(frozen=True)
 class Term:
+    """One API, and what a use of it must have."""
+
     name: str
-    """That of an API. With no dot it is a variable, which stands for any value but a literal."""
+    """A name with no dot stands for any call."""
     arguments: tuple[object, ...] = ()
-    """Each is a literal, `...`, a tuple of those, or a `Pattern`."""
+    """Each is a literal, `...`, a tuple of those, or `COMPUTED` for one that is no literal."""
     keywords: tuple[tuple[str, object], ...] = ()
-    conditions: tuple[tuple[str, Pattern | None], ...] = ()
-    """Each is a word, with its second pattern."""
-    callee: Pattern | None = None
-    """What made the object that is called, as in `torch.nn.ReLU()(x)`."""
+    is_sure: bool = True
+    """False under `maybe`."""
+    is_assigned: bool = False
 
 
 Way = tuple[Term, ...]
 """Terms that one function must all use."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Pattern:
+    """One entry of `apis`, which is met in any of its ways."""
+
     ways: tuple[Way, ...]
-
-
-def _pattern(node: ast.expr) -> Pattern:
-    return Pattern(tuple(_ways(node)))
+    is_needed: bool = False
+    """Whether a project that does not meet it is ruled out."""
 
 
 def _value(node: ast.expr) -> object:
     if isinstance(node, ast.Tuple):
         return tuple(map(literal, node.elts))
-    if (value := literal(node)) is not COMPUTED:
-        return value
-    try:
-        return _pattern(node)
-    except SyntaxError:
-        return Pattern(((Term("x"),),))
+    is_variable = isinstance(node, ast.Name) and node.id.islower()
+    if literal(node) is COMPUTED and not (is_variable or isinstance(node, ast.List)):
+        raise SyntaxError(f"the argument {ast.unparse(node)} is no literal and no plain name")
+    return literal(node)
 
 
 def _call(node: ast.Call) -> list[Way]:
-    word = ast.unparse(node.func)
-    if WORDS.get(word) == len(node.args):
-        condition = (word, _pattern(node.args[1]) if node.args[1:] else None)
-        return [
-            (replace(first, conditions=(*first.conditions, condition)), *others)
-            for first, *others in _ways(node.args[0])
-        ]
+    callees: list[Way]
+    match node:
+        case ast.Call(ast.Name("maybe"), [inner]):
+            return [(replace(first, is_sure=False), *rest) for first, *rest in _ways(inner)]
+        case ast.Call(ast.Name("assigned"), [inner]):
+            return [(replace(first, is_assigned=True), *rest) for first, *rest in _ways(inner)]
+        case ast.Call(ast.Name(word), _, keywords) if word not in GROUPS:
+            if node.args or not keywords:
+                raise SyntaxError(f"there is no condition called {word}")
+            callees = [(Term(word),)]
+        case ast.Call(ast.Call()):
+            raise SyntaxError("what a call returns cannot be followed")
+        case _:
+            callees = _ways(node.func)
     arguments = tuple(map(_value, node.args))
-    keywords = tuple((k.arg or "", _value(k.value)) for k in node.keywords)
-    if isinstance(node.func, ast.Call):
-        callee = _pattern(node.func)
-        return [(Term(callee.ways[0][0].name, arguments, keywords, callee=callee),)]
+    named = tuple((each.arg or "", _value(each.value)) for each in node.keywords)
     return [
-        (replace(t, arguments=arguments or t.arguments, keywords=t.keywords + keywords), *others)
-        for t, *others in _ways(node.func)
+        (replace(t, arguments=arguments or t.arguments, keywords=t.keywords + named), *rest)
+        for t, *rest in callees
     ]
 
 
 def _ways(node: ast.expr) -> list[Way]:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
-        return _ways(node.left) + _ways(node.right)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd):
-        return [left + right for left in _ways(node.left) for right in _ways(node.right)]
-    if isinstance(node, ast.Call):
-        return _call(node)
-    if not re.fullmatch(r"[\w.]+", name := ast.unparse(node)):
+    match node:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _ways(left) + _ways(right)
+        case ast.BinOp(left, ast.BitAnd(), right):
+            return [one + other for one in _ways(left) for other in _ways(right)]
+        case ast.Call():
+            return _call(node)
+        case ast.Name(name) if name in GROUPS:
+            return list(parse(GROUPS[name], name).ways)
+    if not re.fullmatch(r"\w+(\.\w+)+", name := ast.unparse(node)):
         raise SyntaxError(f"{name} is not a dotted name")
-    return parse(GROUPS[name], name) if name in GROUPS else [(Term(canonical(name)),)]
+    return [(Term(canonical(name)),)]
 
 
-def parse(entry: str, case: str) -> list[Way]:
-    """The ways in which a project can meet one entry."""
+@cache
+def parse(entry: str, case: str) -> Pattern:
     try:
-        return _ways(ast.parse(f"({entry.strip()}\n)", mode="eval").body)
+        match tree := ast.parse(f"({entry.strip()}\n)", mode="eval").body:
+            case ast.Call(ast.Name("needs"), [inner]):
+                return Pattern(tuple(_ways(inner)), is_needed=True)
+        return Pattern(tuple(_ways(tree)))
     except (SyntaxError, ValueError) as error:
         raise GradmatrixError(
-            f"{case}: {entry!r} in its `apis` is not valid ({error.args[0]}). Write dotted "
-            "names such as torch.nn.ReLU(inplace=True), joined by | or &."
+            f"{case}: {entry!r} in its `apis` is not valid ({error.args[0]}). Write dotted names "
+            "with literal arguments, such as torch.nn.ReLU(inplace=True), joined by | or &. Where "
+            "more than that decides, put maybe(...) around the name."
         ) from error

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,18 +13,18 @@ from gradmatrix.corpus.case import Case
 from gradmatrix.credentials import hidden
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.results.timelines import Spot
-from gradmatrix.scan import files, gradients, modules, patterns, spots, statements
+from gradmatrix.scan import files, modules, patterns, spots
 from gradmatrix.scan.files import Unreadable
-from gradmatrix.scan.matching import Found, Matcher
+from gradmatrix.scan.matching import Found, Level, Matcher
 from gradmatrix.scan.modules import Modules
 from gradmatrix.scan.patterns import Pattern
-from gradmatrix.scan.uses import Level
-
-_DEEPEST = 5000
+from gradmatrix.scan.uses import Reader
 
 
 @dataclass(frozen=True, order=True)
 class Place:
+    """A line of the project's source."""
+
     file: str
     cell: int | None
     """In a notebook, counted from 1. `line` then counts from the top of that cell."""
@@ -39,6 +37,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Scan:
+    """What a project's source shows of the cases and operators that were looked for."""
+
     hits: dict[str, list[Place]]
     """By case or spot: where the source shows the pattern that fails."""
     partial: dict[str, list[Place]]
@@ -51,17 +51,6 @@ class Scan:
 
 
 _Places = dict[Path, dict[Place, Level]]
-
-
-@contextmanager
-def _deep_recursion() -> Iterator[None]:
-    """A long chain of `elif` is a deep tree."""
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, _DEEPEST))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(before)
 
 
 def _survey(roots: Iterable[Path], unreadable: list[Unreadable]) -> Modules:
@@ -77,35 +66,28 @@ def _survey(roots: Iterable[Path], unreadable: list[Unreadable]) -> Modules:
 
 
 def _matchers(
-    project: Modules, ran: Mapping[str, Collection[int]] | None, unreadable: list[Unreadable]
+    project: Modules, ran: Mapping[str, Collection[int]] | None
 ) -> Iterator[tuple[Path, Matcher]]:
     executed = {os.path.realpath(file): set(lines) for file, lines in (ran or {}).items()}
     for path, aliases in project.aliases.items():
         lines = None if ran is None else executed.get(os.path.realpath(path), set())
         if lines == set() or not (units := list(files.units(path, []))):
             continue
-        try:
-            with _deep_recursion():
-                uses = statements.read(units, aliases, partial(modules.followed, project))
-        except RecursionError:
-            unreadable.append(Unreadable(str(path), "it is nested too deeply"))
-            continue
-        gradients.mark(uses, project.trained)
-        yield path, Matcher(uses, lines)
+        reader = Reader(aliases, partial(modules.followed, project))
+        yield path, Matcher(reader.read(units), aliases, lines)
 
 
 def _note(places: _Places, path: Path, found: Found) -> None:
     for use, level in found.items():
-        source = hidden(use.unit.lines[use.line - 1][:2000].strip())[:400]
-        place = Place(str(path), use.unit.cell, use.line, source)
+        source = hidden(use.scope.unit.lines[use.line - 1][:2000].strip())[:400]
+        place = Place(str(path), use.scope.unit.cell, use.line, source)
         here = places.setdefault(path, {})
         here[place] = max(level, here.get(place, level))
 
 
 def _support(entry: Pattern, places: _Places, project: Modules) -> dict[Path, Level]:
     """How well a later entry is met, as each file sees it."""
-    needed = any(word == "needs" for word, _ in entry.ways[0][0].conditions)
-    if needed and not places:
+    if entry.is_needed and not places:
         return defaultdict(lambda: Level.NO)
     sure = [path for path, found in places.items() if Level.YES in found.values()]
     near = (each for each in modules.together(project, sure) if isinstance(each, Path))
@@ -125,19 +107,20 @@ def scan(
     first: dict[str, Pattern] = {}
     later: dict[str, list[Pattern]] = {}
     for case in (case for case in cases if case.hints.apis):
-        entries = [Pattern(tuple(patterns.parse(entry, case.id))) for entry in case.hints.apis]
+        entries = [patterns.parse(entry, case.id) for entry in case.hints.apis]
         first[case.id], *later[case.id] = entries
     by_operator = defaultdict(list)
+    failing = defaultdict(set)
     for spot in dict.fromkeys(swept):
+        failing[spot.operator, spot.check, spot.situation].add(spot.form)
         by_operator[spot.operator].append(spot)
         later[spot.id] = spots.needs(spot)
-    failing = spots.failing(spot for each in by_operator.values() for spot in each)
     others: dict[Pattern, _Places] = {entry: {} for each in later.values() for entry in each}
 
     unreadable: list[Unreadable] = []
     project = _survey(paths, unreadable)
     places: dict[str, _Places] = defaultdict(dict)
-    for path, matcher in _matchers(project, ran, unreadable):
+    for path, matcher in _matchers(project, ran):
         for name, entry in first.items():
             _note(places[name], path, matcher.find(entry))
         for entry, found in others.items():
@@ -145,7 +128,8 @@ def scan(
         for operator, its_spots in by_operator.items():
             uses = list(spots.uses_of(operator, matcher))
             for spot in its_spots if uses else ():
-                _note(places[spot.id], path, spots.find(spot, failing, uses, matcher))
+                forms = failing[operator, spot.check, spot.situation]
+                _note(places[spot.id], path, spots.find(spot, forms, uses))
 
     support = {entry: _support(entry, found, project) for entry, found in others.items()}
     whole = {str(path) for path in project.aliases} - {each.file for each in unreadable}

@@ -1,152 +1,205 @@
-"""A file as a graph. Each expression is a use, joined to the uses whose values it takes."""
+"""What a file's syntax shows: each API that it names, with the literal arguments of the call."""
 
 from __future__ import annotations
 
+import ast
+import builtins
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from gradmatrix.scan.files import Unit
-
-T = TypeVar("T")
+from gradmatrix.scan.modules import Aliases
+from gradmatrix.scan.spellings import canonical
 
 COMPUTED = object()
-"""The value of whatever is no literal."""
-NEARBY = 300
-"""The most edges followed from one use, which keeps the time linear in the size of a file."""
+"""The value of an argument that is no literal."""
 
+_NO_TENSORS = {"numpy", "scipy", "pandas", "PIL", "cv2", "matplotlib", "jax", "tensorflow"}
+_NO_TENSORS |= {"math", "os", "re", "sys", "time", "json", "pathlib", "logging"}
 _TRAINING = re.compile(r"(?i)^_?forward|^training_step$|^train_step$|loss|penalty|criterion")
+_GRAD_MODES = {"torch.no_grad": False, "torch.inference_mode": False, "torch.enable_grad": True}
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.Mod: "remainder",
+}
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-class Level(IntEnum):
-    """What the source says about a condition. `min` is "and", and `max` is "or"."""
+@dataclass(frozen=True)
+class Scope:
+    """What surrounds an expression in the source."""
 
-    NO = 0
-    MAYBE = 1
-    YES = 2
-
-
-@dataclass(eq=False, slots=True)
-class Function:
-    """The top level of a file is one too."""
-
-    name: str
-    handle: Use | None = None
-    """The function as a value."""
-    positional: list[Use] = field(default_factory=list)
-    parameters: dict[str, Use] = field(default_factory=dict)
-    returns: list[Use] = field(default_factory=list)
-    result: Use | None = None
-    """Any of the returns."""
-    calls: list[Use] = field(default_factory=list)
-    """Those in its own file."""
-
-
-@dataclass(eq=False, frozen=True, slots=True)
-class Block:
-    """A loop, one arm of a choice, or what a `with`, a decorator or a base class covers."""
-
-    function: Function
-    parent: Block | None = None
-    context: Use | None = None
-    loop: bool = False
-    choice: object = None
-    """Shared by arms of which only one runs."""
-    frozen: bool = False
-    """Autograd records nothing here."""
-
-    def outwards(self) -> Iterator[Block]:
-        block: Block | None = self
-        while block:
-            yield block
-            block = block.parent
-
-
-@dataclass(eq=False, slots=True)
-class Use:
-    order: int
-    """Within a function, the order of evaluation."""
-    block: Block
     unit: Unit
+    function: _Function | None = None
+    parameters: frozenset[str] = frozenset()
+    """Those of the enclosing functions, which hide imports of the same names."""
+    statement: range = range(0)
+    """The lines of its statement. Of a compound statement, these are the lines of the header."""
+    has_gradients: bool = True
+    """False under `no_grad` or `inference_mode`."""
+
+    @property
+    def is_training(self) -> bool:
+        """Whether the function's name, such as `forward`, says that it is differentiated."""
+        return bool(_TRAINING.search(getattr(self.function, "name", "")))
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One mention of an API. Syntax such as `+=` counts as a call of the method behind it."""
+
+    names: tuple[str, ...]
+    """Dotted names. An attribute of an object whose type is unknown starts with the dot."""
     line: int
-    statement: range
-    """The lines of its statement. Of a compound one, those of the header."""
-    names: tuple[str, ...] = ()
-    """Dotted. An attribute of a value whose type is unknown starts with the dot."""
-    paths: tuple[str, ...] = ()
-    """The imported names that its value stands for."""
-    label: str = ""
-    """The variable that holds it."""
-    value: object = COMPUTED
-    plain: bool = False
-    """It is known to be no tensor."""
-    unknown: bool = False
-    """It may come from where the file does not show."""
-    receiver: Use | None = None
-    callee: Use | None = None
-    arguments: tuple[Use, ...] | None = None
-    """None unless it is called. They leave the receiver out."""
-    keywords: tuple[tuple[str | None, Use], ...] = ()
-    """None names a `*sequence` or a `**mapping`."""
-    assigned: bool = False
-    defines: Function | None = None
-    origins: tuple[Use, ...] | list[Use] = ()
-    """It is the very value of one of these."""
-    base: Use | None = None
-    """It is a part or a view of this, or this changed in place."""
-    writes: bool = False
-    """It changes its base."""
-    inputs: list[Use] = field(default_factory=list)
-    readers: list[Use] = field(default_factory=list)
-    tracked: Level = Level.NO
-    """Its value needs a gradient."""
-    trained: Level = Level.NO
-    """Its value reaches a backward call."""
-
-    @property
-    def function(self) -> Function:
-        return self.block.function
-
-    @property
-    def operands(self) -> list[Use]:
-        given = [*(self.arguments or ()), *(value for _, value in self.keywords)]
-        return [self.receiver, *given] if self.receiver else given
+    scope: Scope
+    arguments: tuple[object, ...] | None = None
+    """Each is a literal or `COMPUTED`. They are None if it is not called."""
+    keywords: Mapping[str | None, object] = field(default_factory=dict)
+    """None is the key of a `*sequence` or a `**mapping`."""
+    is_of_self: bool = False
+    is_assigned: bool = False
 
 
-def is_training(function: str) -> bool:
-    """Whether a function's name says that its result is differentiated."""
-    return bool(_TRAINING.search(function))
+def literal(node: ast.expr) -> object:
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        value = literal(node.operand)
+        return -value if isinstance(value, int | float) else COMPUTED
+    return node.value if isinstance(node, ast.Constant) else COMPUTED
 
 
-def spread(starts: Iterable[T], step: Callable[[T], Iterable[T]], most: int = -1) -> list[T]:
-    """All that can be reached, the nearest first, along no more than `most` edges."""
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for each in found:  # it grows
-        for other in step(each):
-            if not most:
-                return found
-            most -= 1
-            if other not in seen:
-                seen.add(other)
-                found.append(other)
-    return found
+def _is_plain(node: ast.expr) -> bool:
+    """Whether it is visibly no tensor."""
+    return literal(node) is not COMPUTED or isinstance(node, ast.JoinedStr | ast.List | ast.Dict)
 
 
-def resolved(use: Use) -> list[Use]:
-    """It, and each use whose very value it may be."""
-    return spread([use], lambda each: each.origins, NEARBY) if use.origins else [use]
+def _has_slice(index: ast.expr) -> bool:
+    parts = index.elts if isinstance(index, ast.Tuple) else [index]
+    return any(isinstance(part, ast.Slice) or literal(part) is ... for part in parts)
 
 
-def join(use: Use, origin: Use) -> None:
-    if not isinstance(use.origins, list):
-        use.origins = list(use.origins)
-    use.origins.append(origin)
+def _lines(statement: ast.stmt) -> range:
+    body = getattr(statement, "body", None)
+    last = body[0].lineno - 1 if body else statement.end_lineno or 0
+    first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+    return range(first, max(statement.lineno, last) + 1)
 
 
-def exclusive(one: Use, other: Use) -> bool:
-    """Whether they are in different arms of one choice."""
-    arms = {block.choice: block for block in one.block.outwards() if block.choice}
-    return any(arms.get(block.choice, block) is not block for block in other.block.outwards())
+@dataclass(frozen=True)
+class Reader:
+    """Reads one file, whose imports are known."""
+
+    aliases: Aliases
+    follow: Callable[[str], Iterable[str]]
+    """Gives what a name stands for, if it was imported by way of the project's own modules."""
+
+    def _imported(self, node: ast.expr, scope: Scope) -> set[str]:
+        tail = ""
+        while isinstance(node, ast.Attribute):
+            tail, node = f".{node.attr}{tail}", node.value
+        if not isinstance(node, ast.Name) or node.id in scope.parameters:
+            return set()
+        starred = (f"{module}.{node.id}" for module in self.aliases.get("*", ()))
+        own = [f"builtins.{node.id}"] if hasattr(builtins, node.id) else starred
+        return {
+            name for root in self.aliases.get(node.id, own) for name in self.follow(root + tail)
+        }
+
+    def _named(self, node: ast.expr, scope: Scope) -> Use:
+        """For a name, an attribute, or `getattr` with a literal."""
+        match node:
+            case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name)), *_]):
+                node = ast.copy_location(ast.Attribute(owner, name, ast.Load()), node)
+        names, of_self = self._imported(node, scope), False
+        homes = {name.partition(".")[0] for name in names}
+        # What another import gives may well be a tensor or a model.
+        if isinstance(node, ast.Attribute) and not homes & {"torch", "functorch", *_NO_TENSORS}:
+            names |= set() if _is_plain(node.value) else {f".{node.attr}"}
+            of_self = getattr(node.value, "id", "") in ("self", "cls")
+        line = node.end_lineno or node.lineno
+        return Use(tuple(sorted(names)), line, scope, is_of_self=of_self)
+
+    def _call(self, node: ast.Call, scope: Scope) -> tuple[Use, list[ast.AST]]:
+        callee, given = node.func, node.args
+        if "functools.partial" in self._imported(callee, scope) and given:
+            callee, given = given[0], given[1:]
+        elif getattr(callee, "id", "") in ("isinstance", "issubclass"):
+            given = given[:1]
+        stars = [n for n, each in enumerate(given) if isinstance(each, ast.Starred)]
+        keywords = {each.arg: literal(each.value) for each in node.keywords}
+        use = replace(
+            self._named(callee, scope),
+            arguments=tuple(map(literal, given[: min(stars, default=None)])),
+            keywords=keywords | ({None: COMPUTED} if stars else {}),
+        )
+        inner = callee.value if isinstance(callee, ast.Attribute) else callee
+        return use, [*[inner] * (not isinstance(inner, ast.Name)), *given, *node.keywords]
+
+    def _use(self, node: ast.AST, scope: Scope) -> tuple[Use | None, Iterable[ast.AST]]:
+        """The use that the node itself is, and the nodes below it that are still to be read."""
+        line = getattr(node, "lineno", 0)
+
+        def method(name: str, *arguments: ast.expr) -> Use:
+            return Use((f".{name}",), line, scope, tuple(map(literal, arguments)))
+
+        use = None
+        match node:
+            case ast.Call():
+                return self._call(node, scope)
+            case ast.Assign([ast.Attribute() as target], value):
+                use = replace(self._named(target, scope), arguments=(literal(value),))
+                return replace(use, is_assigned=True), [target.value, value]
+            case ast.Attribute() | ast.Name(ctx=ast.Load()):
+                use = self._named(node, scope)
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                texts = any(isinstance(literal(each), str) for each in (left, right))
+                if not (texts or (_is_plain(left) and _is_plain(right))):
+                    use = method(_OPERATORS[type(op)], right)
+            case ast.AugAssign(_, op, value) if type(op) in _OPERATORS:
+                use = method(f"{_OPERATORS[type(op)]}_", value)
+            case ast.UnaryOp(ast.USub(), operand) if not _is_plain(operand):
+                use = method("neg")
+            case ast.Subscript(_, index, ast.Load()) if not isinstance(literal(index), str):
+                use = method("__getitem__", index)
+            case ast.Subscript(_, index, ast.Store()) if _has_slice(index) or not _is_plain(index):
+                # Only a slice tells a tensor from a dict, and only a tensor index can repeat.
+                use = method("__setitem__" if _has_slice(index) else "index_put_", index, node)
+        annotations = (getattr(node, name, None) for name in ("annotation", "returns"))
+        skipped = set(map(id, annotations))
+        return use, (child for child in ast.iter_child_nodes(node) if id(child) not in skipped)
+
+    def _inside(self, node: ast.AST, scope: Scope) -> Scope:
+        """The scope of a node's body."""
+        contexts = [item.context_expr for item in getattr(node, "items", ())]
+        if isinstance(node, _Function):
+            names = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+            scope = Scope(scope.unit, node, scope.parameters | names, scope.statement)
+            contexts = getattr(node, "decorator_list", [])
+        for context in contexts:
+            # `inference_mode(False)` turns nothing off.
+            if not getattr(context, "args", None):
+                for name in self._imported(getattr(context, "func", context), scope):
+                    mode = _GRAD_MODES.get(canonical(name), scope.has_gradients)
+                    scope = replace(scope, has_gradients=mode)
+        return scope
+
+    def read(self, units: Sequence[Unit]) -> Iterator[Use]:
+        waiting: list[tuple[ast.AST, Scope]] = [(unit.tree, Scope(unit)) for unit in units]
+        while waiting:
+            node, scope = waiting.pop()
+            if isinstance(node, ast.stmt):
+                scope = replace(scope, statement=_lines(node))
+            use, children = self._use(node, scope)
+            if use and (use.names or use.keywords):
+                yield use
+            if isinstance(node, _Function | ast.With):
+                inside = self._inside(node, scope)
+                body = set(map(id, node.body if isinstance(node.body, list) else [node.body]))
+                waiting += [(each, inside if id(each) in body else scope) for each in children]
+            else:
+                waiting += [(each, scope) for each in children]

@@ -162,9 +162,12 @@ class Review:
         groups = check.REGRESSIONS if isinstance(change, Call) else REGRESSIONS
         if change.group not in (set(Group) - {Group.OTHER} if self.gate.strict else groups):
             return False
-        if isinstance(change, Call | Start) or not self.gate.only_project:
+        if isinstance(change, Call | Start) or not (self.gate.only_project or self.script):
             return not self.is_accepted(change)
-        return self.reach(change)[0] is Reach.ALL and not self.is_accepted(change)
+        # Source cannot show the values that an operator gets, so calling it is enough.
+        called = isinstance(change, Shift) and self.gate.only_project
+        enough = Reach.PART if called else Reach.ALL
+        return self.reach(change)[0] <= enough and not self.is_accepted(change)
 
     @property
     def blocking(self) -> list[AnyChange]:
@@ -323,12 +326,13 @@ def conclusion(review: Review) -> str:
     noun = "change" if review.gate.strict else "regression"
     blocking = review.blocking
     known = [each for each in blocking if isinstance(each, Change | Shift)]
-    if blocking and known == blocking and all(review.reach(c)[0] is not Reach.ALL for c in known):
+    unseen = known == blocking and all(review.reach(c)[0] is not Reach.ALL for c in known)
+    if blocking and unseen and not review.gate.only_project:
         unsure = sum(review.reach(each)[0] is Reach.PART for each in known)
         return (
             f"The check fails on {counted(len(known), f'known {noun}')}, though none was found in "
             f"your project{f' (the source alone cannot tell for {unsure})' * bool(unsure)}. "
-            "Add --only-project to fail only on those that are found."
+            "Add --only-project to fail only on those that your code may meet."
         )
     if blocking:
         return (
