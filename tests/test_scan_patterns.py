@@ -49,6 +49,7 @@ CASES = {
         (HIT, "a.backward(retain_graph=True); opt.step(); b.backward()"),
         (OPEN, "def update(): opt.step()\na.backward(retain_graph=True); update(); b.backward()"),
         (OPEN, "a.backward(); opt.step(); b.backward()"),
+        (OPEN, "a.backward(retain_graph=True); b.backward(); opt.step()"),
         (NONE, STEP),
     ],
     "data_assign_before_backward": [(OPEN, "p.data = q"), (NONE, "q = p.data; self.data = q")],

@@ -12,7 +12,7 @@ from gradmatrix.corpus.reviews import Review, Status
 from gradmatrix.report import checks, histories, table
 from gradmatrix.report.evidence import counted, plain
 from gradmatrix.report.histories import History
-from gradmatrix.report.terminal import WIDTH, field, wrap
+from gradmatrix.report.terminal import Detail, field, wrap
 from gradmatrix.results import findings
 from gradmatrix.results.findings import Finding
 from gradmatrix.results.sweeps import Failure, Sweep
@@ -21,26 +21,22 @@ from gradmatrix.worker.probes.probe import Outcome
 PAGE = "operators.html"
 
 
-def failing_call(failure: Failure, indent: int) -> Iterator[str]:
+def failing_call(failure: Failure) -> Iterator[Detail]:
     call, *tensors = histories.call_lines(failure.trial.probe)
-    yield from field("Call", call, indent)
-    for line in tensors:
-        yield from wrap(plain(line), indent + 12)
-    yield from field("Got", failure.detail, indent)
+    yield Detail("Call", call, tensors, is_evidence=True)
+    yield Detail("Got", failure.detail, is_evidence=True)
 
 
-def reviewed(review: Review, indent: int) -> Iterator[str]:
-    yield from field("Review", f"{review.status}. {review.reason}", indent)
+def reviewed(review: Review) -> Iterator[Detail]:
+    yield Detail("Review", f"{review.status}. {review.reason}", is_evidence=True)
     if review.case:
-        yield from field("Lesson", f"gradmatrix show {review.case}", indent)
+        yield Detail("Lesson", f"gradmatrix show {review.case}", is_command=True)
     if review.source:
-        yield f"{' ' * indent}{'Report:':12}{review.source}"
+        yield Detail("Report", review.source, is_command=True, is_evidence=True)
 
 
-def script_lines(address: str, indent: int) -> Iterator[str]:
-    """A shell takes the command as it is wrapped."""
-    line = f"{' ' * indent}{'Script:':12}gradmatrix export {plain(address)}"
-    yield from [line] if len(line) <= WIDTH else [line.rpartition(" ")[0] + " \\", plain(address)]
+def script(address: str) -> Detail:
+    return Detail("Script", f"gradmatrix export {address}", is_command=True)
 
 
 def history(found: History) -> Iterator[str]:
@@ -60,11 +56,10 @@ def history(found: History) -> Iterator[str]:
         yield from wrap(row.title[0].upper() + row.title[1:], 2)
         yield from field("Measured", spans, 4)
         if (state := row.failing) and state.failure and state.review:
-            yield from failing_call(state.failure, 4)
-            yield from reviewed(state.review, 4)
+            details = [*failing_call(state.failure), *reviewed(state.review)]
         else:
-            yield from field("Form", row.states[-1].form.text, 4)
-        yield from script_lines(row.spots[0].id, 4)
+            details = [Detail("Form", row.states[-1].form.text)]
+        yield from (line for each in (*details, script(row.spots[0].id)) for line in each.lines(4))
 
 
 def overview(sweep: Sweep) -> Iterator[str]:

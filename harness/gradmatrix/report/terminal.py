@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 import click
 
@@ -37,6 +38,28 @@ def wrap(text: str, indent: int = 0, hang: int = 2) -> list[str]:
     return textwrap.wrap(
         text, WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
     )
+
+
+class Detail(NamedTuple):
+    """A labelled line under a finding."""
+
+    label: str
+    text: str
+    more: Sequence[str] = ()
+    """Further lines under the same label."""
+    is_command: bool = False
+    """A command or an address, which must stay whole so that it can be copied."""
+    is_evidence: bool = False
+    """It shows the finding and gives no advice, so a short report leaves it out."""
+
+    def lines(self, indent: int) -> list[str]:
+        if not self.is_command:
+            more = (row for line in self.more for row in wrap(plain(line), indent + _LABEL_WIDTH))
+            return [*field(self.label, self.text, indent), *more]
+        line = f"{' ' * indent}{self.label + ':':{_LABEL_WIDTH}}{plain(self.text)}"
+        start, _, last = line.rpartition(" ")
+        # A shell takes the command as it is wrapped.
+        return [line] if len(line) <= WIDTH or " " not in self.text else [f"{start} \\", last]
 
 
 def field(label: str, text: str, indent: int = 3) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from enum import IntEnum
@@ -11,6 +12,8 @@ from gradmatrix.scan.patterns import Pattern, Term, Way
 from gradmatrix.scan.spellings import canonical, key
 from gradmatrix.scan.uses import COMPUTED, Use
 
+_NEAREST = 20
+"""How many uses on each side are looked at, which keeps the time linear in a file's size."""
 _TORCH = ("torch", "functorch", ".backward")
 _TENSORS = ("torch", "torch.Tensor")
 _PROPERTIES = ("data", "grad", "weight", "module")
@@ -92,19 +95,24 @@ class Matcher:
 
     def _way(self, way: Way) -> Found:
         """Each further term needs a use of its own in the same function."""
-        first, *others = map(self._term, way)
-        company: list[dict[object, list[Use]]] = [defaultdict(list) for _ in others]
-        for found, by_function in zip(others, company, strict=True):
-            for use in sorted(found, key=found.__getitem__, reverse=True):
-                by_function[use.scope.function].append(use)
+        company: dict[tuple[Term, object], list[Use]] = defaultdict(list)
+        for term in dict.fromkeys(way[1:]):
+            for use in sorted(self._term(term), key=lambda each: each.position):
+                company[term, use.scope.function].append(use)
         met = {}
-        for use, level in first.items():
-            taken: list[Use | None] = [use]
-            for found, by_function in zip(others, company, strict=True):
-                other = next((u for u in by_function[use.scope.function] if u not in taken), None)
-                level = min(level, found[other] if other else Level.NO)
+        for use, level in self._term(way[0]).items():
+            taken = [use]
+            for term in way[1:]:
+                row = company[term, use.scope.function]
+                start = bisect_left(row, taken[-1].position, key=lambda each: each.position)
+                near = row[max(0, start - _NEAREST * (not term.is_later)) : start + _NEAREST]
+                free = (each for each in near if each not in taken)
+                if (other := max(free, key=self._term(term).__getitem__, default=None)) is None:
+                    break
+                level = min(level, self._term(term)[other])
                 taken.append(other)
-            met[use] = level
+            else:
+                met[use] = level
         return met
 
     def _term(self, term: Term) -> Found:

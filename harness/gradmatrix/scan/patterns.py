@@ -55,6 +55,8 @@ class Term:
     is_sure: bool = True
     """False under `maybe`."""
     is_assigned: bool = False
+    is_later: bool = False
+    """Whether it must not stand above the term before it."""
 
 
 Way = tuple[Term, ...]
@@ -108,6 +110,9 @@ def _ways(node: ast.expr) -> list[Way]:
             return _ways(left) + _ways(right)
         case ast.BinOp(left, ast.BitAnd(), right):
             return [one + other for one in _ways(left) for other in _ways(right)]
+        case ast.BinOp(left, ast.RShift(), right):
+            later = [(replace(first, is_later=True), *rest) for first, *rest in _ways(right)]
+            return [one + other for one in _ways(left) for other in later]
         case ast.Call():
             return _call(node)
         case ast.Name(name) if name in GROUPS:
@@ -127,6 +132,6 @@ def parse(entry: str, case: str) -> Pattern:
     except (SyntaxError, ValueError) as error:
         raise GradmatrixError(
             f"{case}: {entry!r} in its `apis` is not valid ({error.args[0]}). Write dotted names "
-            "with literal arguments, such as torch.nn.ReLU(inplace=True), joined by | or &. Where "
-            "more than that decides, put maybe(...) around the name."
+            "with literal arguments, such as torch.nn.ReLU(inplace=True), joined by |, & or >>. "
+            "Where more than that decides, put maybe(...) around the name."
         ) from error

@@ -56,7 +56,7 @@ class Use:
 
     names: tuple[str, ...]
     """Dotted names. An attribute of an object whose type is unknown starts with the dot."""
-    line: int
+    node: ast.expr | ast.stmt
     scope: Scope
     arguments: tuple[object, ...] | None = None
     """Each is a literal or `COMPUTED`. They are None if it is not called."""
@@ -64,6 +64,16 @@ class Use:
     """None is the key of a `*sequence` or a `**mapping`."""
     is_of_self: bool = False
     is_assigned: bool = False
+
+    @property
+    def line(self) -> int:
+        """A method's name may stand below its object."""
+        last = isinstance(self.node, ast.Attribute) and self.node.end_lineno
+        return last or self.node.lineno
+
+    @property
+    def position(self) -> tuple[int, int, int]:
+        return self.scope.unit.cell or 0, self.line, self.node.end_col_offset or 0
 
 
 def literal(node: ast.expr) -> object:
@@ -121,8 +131,7 @@ class Reader:
         if isinstance(node, ast.Attribute) and not homes & {"torch", "functorch", *_NO_TENSORS}:
             names |= set() if _is_plain(node.value) else {f".{node.attr}"}
             of_self = getattr(node.value, "id", "") in ("self", "cls")
-        line = node.end_lineno or node.lineno
-        return Use(tuple(sorted(names)), line, scope, is_of_self=of_self)
+        return Use(tuple(sorted(names)), node, scope, is_of_self=of_self)
 
     def _call(self, node: ast.Call, scope: Scope) -> tuple[Use, list[ast.AST]]:
         callee, given = node.func, node.args
@@ -142,10 +151,10 @@ class Reader:
 
     def _use(self, node: ast.AST, scope: Scope) -> tuple[Use | None, Iterable[ast.AST]]:
         """The use that the node itself is, and the nodes below it that are still to be read."""
-        line = getattr(node, "lineno", 0)
 
         def method(name: str, *arguments: ast.expr) -> Use:
-            return Use((f".{name}",), line, scope, tuple(map(literal, arguments)))
+            assert isinstance(node, ast.expr | ast.stmt)
+            return Use((f".{name}",), node, scope, tuple(map(literal, arguments)))
 
         use = None
         match node:

@@ -3,109 +3,85 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, tostring
 
 import click
 
-from gradmatrix.report import lesson, markdown
+from gradmatrix.report import junit as junit_report
+from gradmatrix.report import markdown
 from gradmatrix.report.evidence import plain
-from gradmatrix.report.junit import add_totals
-from gradmatrix.report.terminal import field, wrap
-from gradmatrix.results.changes import REGRESSIONS, Change, Pair
+from gradmatrix.report.junit import Test
+from gradmatrix.report.terminal import wrap
+from gradmatrix.results.changes import Group, Pair
 from gradmatrix.runner.scripts import encodable
-from gradmatrix.scan.project import Place
-from gradmatrix.tools.upgrade import call_formats, headline, operator_formats
-from gradmatrix.tools.upgrade import review as said
-from gradmatrix.tools.upgrade.review import HEADINGS, SECTIONS, Entry, Reach, Review
+from gradmatrix.tools.upgrade import headline, totals
+from gradmatrix.tools.upgrade.review import Review
+from gradmatrix.tools.upgrade.rows import Row, Section, calls, cases, operators
 
 _MOST_PLACES, _MOST_LISTED = 3, 10
 
 
-def _bold(text: str, indent: int = 0) -> list[str]:
-    return [click.style(line, bold=True) for line in wrap(plain(text), indent)]
+def _notes(part: str, notes: Iterable[tuple[str, str]], most: int | None) -> Iterator[Section]:
+    rows = [Row(name, Group.OTHER, (), plain(text, 400)) for name, text in notes]
+    if rows:
+        yield Section(part, "", (), rows[:most], len(rows) - len(rows[:most]))
 
 
-def _places(places: Sequence[Place], most: int | None) -> Iterator[str]:
-    for place in places[:most]:
+def _sections(review: Review, everything: bool, hidden_too: bool = False) -> Iterator[Section]:
+    """With `hidden_too`, the cases of which no use was found are listed, though not in full."""
+    most = None if everything else _MOST_LISTED
+    yield from calls.sections(review, most)
+    yield from cases.sections(review, everything or hidden_too, everything)
+    yield from operators.sections(review, everything)
+    yield from cases.standing(review, most)
+    unread = review.scan.unreadable if review.scan else ()
+    yield from _notes("Not scanned", ((each.file, each.reason) for each in unread), most)
+    if everything:
+        pairs = review.comparison.not_compared
+        notes = [(f"{pair.case}.{pair.variant}", totals.why_not(pair)) for pair in pairs]
+        notes += review.operators.not_compared.items()
+        yield from _notes("Could not be compared", notes, most)
+
+
+def _parts(sections: Iterable[Section]) -> list[tuple[str, list[Section]]]:
+    return [(part, list(run)) for part, run in groupby(sections, lambda section: section.part)]
+
+
+def _bold(text: str) -> list[str]:
+    return [click.style(line, bold=True) for line in wrap(plain(text))]
+
+
+def _in_full(row: Row, most: int | None) -> Iterator[str]:
+    yield ""
+    yield from wrap(plain(f"{row.name}: {row.title}".rstrip(": ")), 2)
+    yield from (line for story in row.stories for line in wrap(plain(story.text, 700), 4))
+    for place in row.places[:most]:
         # Never wrapped, so that it can be clicked or copied.
         yield f"    {plain(str(place))}"
         yield f"        {plain(place.source, 66)}"
-    if most and len(places) > most:
-        yield f"    and {len(places) - most} more (--all lists them)"
-
-
-def _in_full(review: Review, entry: Entry, everything: bool) -> Iterator[str]:
-    case = entry.case
-    yield ""
-    yield from wrap(plain(f"{case.id}: {case.title}".rstrip(": ")), 2)
-    for change in entry.changes:
-        yield from wrap(plain(f"{change.variant}: {said.story(review, change)}"), 4)
-    if (first := entry.changes[0].variant) != "broken" and case.variants.get(first):
-        yield from field("Variant", case.variants[first], 4)
-    yield from _places(entry.places, None if everything else _MOST_PLACES)
-    for release, line in said.proof(entry):
-        yield from field(f"On {release}", line, 4)
-    for fix in said.fixes(review, case):
-        yield from field("Fix", fix, 4)
-    for trap in said.traps(review, case):
-        yield from field("Not a fix", trap, 4)
-    if case.topic:
-        yield from field("Lesson", lesson.address(case.id)["command"], 4)
-
-
-def _briefly(name: str, state: str, places: Sequence[Place]) -> Iterator[str]:
-    yield from wrap(plain(f"{name}: {state}"), 2, 4)
-    if places:
-        yield f"      {plain(str(places[0]))}"
-
-
-def _remainder(review: Review, everything: bool) -> Iterator[str]:
-    most = None if everything else _MOST_LISTED
-    if standing := said.standing(review):
-        yield ""
-        yield from _bold("== Not a measured change, but it fails and may apply ==")
-        for case, state, places in standing[:most]:
-            yield from _briefly(case.id, state, places)
-        if most and len(standing) > most:
-            yield f"  and {len(standing) - most} more (--all lists them)"
-    if review.scan and (unreadable := review.scan.unreadable):
-        yield ""
-        yield from _bold("== Not scanned ==")
-        for each in unreadable[:most]:
-            yield from wrap(plain(f"{each.file}: {each.reason}", 400), 2)
-        if most and len(unreadable) > most:
-            yield f"  and {len(unreadable) - most} more (--all lists them)"
-    if everything and (review.comparison.not_compared or review.operators.not_compared):
-        yield ""
-        yield from _bold("== Could not be compared ==")
-        for pair in review.comparison.not_compared:
-            yield from _briefly(f"{pair.case}.{pair.variant}", said.why_not(pair), ())
-        for operator, reason in review.operators.not_compared.items():
-            yield from _briefly(operator, reason, ())
+    if left := len(row.places[most:] if most else ()):
+        yield f"    and {left} more (--all lists them)"
+    yield from (line for detail in row.details for line in detail.lines(4))
 
 
 def terminal(review: Review, everything: bool) -> Iterator[str]:
     yield from _bold(review.title)
     yield from answer(review)
-    yield from call_formats.terminal(review, everything)
-    for reach, groups in said.sections(review, everything):
-        if review.scan:
-            yield ""
-            yield from _bold(f"== {SECTIONS[reach]} ==")
-        for group, entries in groups:
-            yield ""
-            yield from _bold(HEADINGS[group])
-            for entry in entries:
-                if reach is Reach.ALL or everything:
-                    yield from _in_full(review, entry, everything)
-                else:
-                    story = said.story(review, entry.changes[0])
-                    yield from _briefly(entry.case.id, story, entry.places)
-    yield from operator_formats.terminal(review, everything)
-    yield from _remainder(review, everything)
+    for part, sections in _parts(_sections(review, everything)):
+        yield from ["", *_bold(f"== {part} ==")] if part else []
+        for section in sections:
+            yield from ["", *_bold(section.heading)] if section.heading else []
+            for row in section.in_full:
+                yield from _in_full(row, None if everything else _MOST_PLACES)
+            yield from [""] * bool(section.in_full and section.listed)
+            for row in section.listed:
+                yield from wrap(plain(f"{row.name}: {row.brief}", 1500), 2, 4)
+                yield from (f"      {plain(str(place))}" for place in row.places[:1])
+            if section.left_out:
+                yield f"  {section.left_out} not shown (--all lists them)"
     yield ""
     yield from summary(review, everything)
 
@@ -117,7 +93,7 @@ def answer(review: Review) -> Iterator[str]:
 
 
 def summary(review: Review, everything: bool = False) -> Iterator[str]:
-    for line in (said.origin(review), *said.totals(review, everything), said.conclusion(review)):
+    for line in (*totals.lines(review, everything), totals.conclusion(review)):
         yield from wrap(plain(line, 600), hang=0)
 
 
@@ -130,38 +106,15 @@ def _spans(text: str) -> list[tuple[str, bool]]:
 def pull_request(review: Review) -> str:
     return markdown.fill(
         "upgrade.md.jinja",
-        review=review,
-        said=said,
-        swept=operator_formats,
-        called=call_formats,
-        headline=headline,
+        title=review.title,
+        headline=headline.lines(review),
+        conclusion=totals.conclusion(review),
+        parts=_parts(_sections(review, everything=False, hidden_too=not review.script)),
+        totals=totals.lines(review),
         spans=_spans,
         plain=plain,
         most=_MOST_PLACES,
-        most_listed=_MOST_LISTED,
     )
-
-
-def _change(review: Review, entry: Entry, change: Change) -> dict[str, Any]:
-    moved = change.old.torch != change.new.torch and change.old.device == change.new.device
-    return {
-        "case": change.case,
-        "variant": change.variant,
-        "old": change.old.verdict,
-        "new": change.new.verdict,
-        "group": change.group,
-        "regression": change.group in REGRESSIONS,
-        "accepted": review.is_accepted(change),
-        "blocks": review.blocks(change),
-        "release": said.release_of(change.steps[-1]) if moved else None,
-        "steps": [{"torch": cell.torch, "verdict": cell.verdict} for _, cell in change.steps],
-        "title": entry.case.title,
-        "fixes": said.fixes(review, entry.case),
-        "tempting": said.traps(review, entry.case),
-        "lesson": lesson.address(entry.case.id) if entry.case.topic else None,
-        "may_apply": entry.reach is Reach.ALL if review.scan else None,
-        "places": entry.places,
-    }
 
 
 def _pair(review: Review, pair: Pair) -> dict[str, Any]:
@@ -180,13 +133,14 @@ def fields(review: Review) -> dict[str, Any]:
         "old": {"torch": review.old.torch, "device": review.devices[0]},
         "new": {"torch": review.new.torch, "device": review.devices[1]},
         "measured": review.measured,
-        "changes": [_change(review, e, c) for e in said.entries(review) for c in e.changes],
-        "operators": operator_formats.fields(review),
+        "changes": cases.fields(review),
+        "operators": operators.fields(review),
         "operators_compared": review.operators.compared,
         "operators_not_compared": review.operators.not_compared,
         "failing_on_both": [_pair(review, pair) for pair in comparison.failing_on_both],
         "not_compared": [
-            _pair(review, pair) | {"reason": said.why_not(pair)} for pair in comparison.not_compared
+            _pair(review, pair) | {"reason": totals.why_not(pair)}
+            for pair in comparison.not_compared
         ],
         "unchanged": len(comparison.unchanged),
         "project": scan and {"files": scan.files, "unreadable": list(map(asdict, scan.unreadable))},
@@ -196,41 +150,28 @@ def fields(review: Review) -> dict[str, Any]:
         ],
         "unchecked": encodable(list(map(str, review.unchecked))),
         "answer": [line.strip() for line in headline.lines(review)],
-        **call_formats.fields(review),
+        **calls.fields(review),
     }
 
 
-def _tests(review: Review) -> Iterator[tuple[str, str, str | None, str, list[str]]]:
-    """Case, variant, the tag of the outcome if it is no pass, its message, and details."""
-    tag: str | None
-    yield from call_formats.tests(review)
+def _tests(review: Review) -> Iterator[Test]:
+    for row in (row for section in _sections(review, everything=True) for row in section.in_full):
+        details = [*map(str, row.places), *(f"{each.label}: {each.text}" for each in row.details)]
+        for name, text, blocks in row.stories:
+            yield Test(
+                row.name, name, "failure" if blocks else None, f"{row.group}: {text}", details
+            )
+    yield from calls.other_tests(review)
     for n, part in enumerate(review.unchecked, 1):
         tag = "skipped" if review.gate.allow_unchecked else "error"
-        yield "unchecked", f"{n} {part.where}".strip(), tag, part.what, []
-    for entry in said.entries(review):
-        details = [f"may apply: {place}" for place in entry.places if entry.reach is Reach.ALL]
-        details += [f"fix: {fix}" for fix in said.fixes(review, entry.case)]
-        for change in entry.changes:
-            message = f"{change.group}: {said.story(review, change)}"
-            tag = "failure" if review.blocks(change) else None
-            yield change.case, change.variant, tag, message, details
-    yield from operator_formats.tests(review)
+        yield Test("unchecked", f"{n} {part.where}".strip(), tag, part.what)
     comparison, faulty = review.comparison, review.faulty
     for pair in comparison.not_compared:
         tag = "error" if pair.old in faulty or pair.new in faulty else "skipped"
-        yield pair.case, pair.variant, tag, said.why_not(pair), []
+        yield Test(pair.case, pair.variant, tag, totals.why_not(pair))
     for pair in (*comparison.failing_on_both, *comparison.unchanged):
-        yield pair.case, pair.variant, None, f"{pair.new and pair.new.verdict} on both sides", []
+        yield Test(pair.case, pair.variant, None, f"{pair.new and pair.new.verdict} on both sides")
 
 
 def junit(review: Review) -> bytes:
-    root = Element("testsuites", name="gradmatrix upgrade")
-    suite = SubElement(root, "testsuite", name=review.title)
-    for case, variant, tag, message, details in _tests(review):
-        test = SubElement(suite, "testcase", classname=plain(case), name=plain(variant))
-        outcome = (
-            SubElement(test, tag, message=plain(message)) if tag else SubElement(test, "system-out")
-        )
-        outcome.text = "\n".join(map(plain, [message, *details]))
-    add_totals(suite)
-    return tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
+    return junit_report.document("gradmatrix upgrade", [(review.title, _tests(review))])

@@ -9,8 +9,8 @@ from gradmatrix.files import some
 from gradmatrix.report.evidence import counted
 from gradmatrix.results.changes import REGRESSIONS, Group
 from gradmatrix.sizes import format_size
-from gradmatrix.tools.upgrade import call_formats
 from gradmatrix.tools.upgrade.review import Reach, Review
+from gradmatrix.tools.upgrade.rows import calls
 from gradmatrix.tools.upgrade.script.check import Check
 from gradmatrix.worker.script.unchecked import grouped
 
@@ -51,14 +51,14 @@ def _of_script(review: Review, check: Check) -> Iterator[str]:
         count = len(review.calls)
         yield f"{counted(count, 'call')} of {name} {'changes' if count == 1 else 'change'}:"
         for call in review.calls[:_MOST_NAMED]:
-            yield f"  {call_formats.where(call.probe.place)}: {call_formats.story(review, call)}."
+            yield f"  {calls.where(call.probe.place)}: {calls.story(review, call)}."
     elif check.replayed:
         yield f"No replayed call of {name} changes its gradient."
     else:
         yield f"No call of {name} could be replayed."
     if check.absorbed:
-        calls = [f"{each.operator} at {call_formats.where(each.place)}" for each in check.absorbed]
-        places = some(calls, _MOST_NAMED)
+        absorbed = [f"{each.operator} at {calls.where(each.place)}" for each in check.absorbed]
+        places = some(absorbed, _MOST_NAMED)
         yield f"The gradient differs at {places}, but only where the calls before it discard it."
     yield _applying(review, "the rest of this code")
     yield (

@@ -1,4 +1,4 @@
-"""The script's part of a review, in each format."""
+"""The calls of a script that change in an upgrade, as rows and as JSON."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import click
-
 from gradmatrix.credentials import hidden
 from gradmatrix.files import some
 from gradmatrix.report import checks, lesson
 from gradmatrix.report.evidence import plain
-from gradmatrix.report.terminal import field, wrap
+from gradmatrix.report.junit import Test
+from gradmatrix.report.terminal import Detail
 from gradmatrix.results.changes import Group
 from gradmatrix.runner.scripts import Line, encodable
-from gradmatrix.tools.upgrade import review as said
 from gradmatrix.tools.upgrade.review import Review
+from gradmatrix.tools.upgrade.rows import Row, Section, Story, cases
 from gradmatrix.tools.upgrade.script import known
 from gradmatrix.tools.upgrade.script.check import REGRESSIONS, Call
 
-_MOST_LISTED, _MOST_MODULES = 10, 3
+_MOST_MODULES = 3
 _BECOMES = {
     Group.NOW_WRONG: "is now silently wrong",
     Group.NOW_FAILS: "now fails",
@@ -73,52 +72,46 @@ def _verdict(review: Review, call: Call) -> str:
     )
 
 
-def details(review: Review, call: Call) -> Iterator[tuple[str, str]]:
+def _details(review: Review, call: Call) -> Iterator[Detail]:
     if call.modules:
-        yield "Module", some(call.modules, _MOST_MODULES)
+        yield Detail("Module", some(call.modules, _MOST_MODULES))
     if call.probe.library:
-        yield "Made at", str(call.probe.library)
+        yield Detail("Made at", str(call.probe.library))
     if call.difference.message:
         side = review.new if call.group is Group.NOW_FAILS else review.old
-        yield f"On {side.torch}", hidden(call.difference.message)
+        yield Detail(f"On {side.torch}", hidden(call.difference.message))
     else:
-        yield "Change", _size(review, call)
-        yield "Right", _verdict(review, call)
+        yield Detail("Change", _size(review, call))
+        yield Detail("Right", _verdict(review, call))
     shift, case = review.precedent(call)
     if shift and shift.release:
-        yield "Since", f"{shift.release}, by `gradmatrix sweep --published {shift.case}`"
+        yield Detail("Since", f"{shift.release}, by `gradmatrix sweep --published {shift.case}`")
     if case:
-        yield from (("Fix", fix) for fix in said.fixes(review, case))
-        yield "Lesson", lesson.address(case.id)["command"]
+        yield from (Detail("Fix", fix) for fix in cases.fixes(review, case))
+        yield Detail("Lesson", lesson.address(case.id)["command"], is_command=True)
     elif shift and (state := shift.first.new if shift.first.new.review else shift.first.old).review:
-        yield from [("Why", state.review.reason)] * bool(state.review.reason)
+        yield from [Detail("Why", state.review.reason)] * bool(state.review.reason)
 
 
-def left_out(review: Review, everything: bool) -> Iterator[str]:
+def _row(review: Review, call: Call) -> Row:
+    place, text = call.probe.place, story(review, call)
+    name, sentence = f"{where(place)} {' -> '.join(call.verdicts)}", f"{text[0].upper()}{text[1:]}."
+    stories, details = [Story(name, sentence, review.blocks(call))], [*_details(review, call)]
+    return Row(call.case, call.group, stories, text, [place] if place else [], details)
+
+
+def sections(review: Review, most: int | None) -> Iterator[Section]:
+    if review.calls:
+        yield Section("Calls that change", "", [_row(review, call) for call in review.calls])
     by_reason = defaultdict(list)
     for each in review.script.not_replayed if review.script else ():
         by_reason[each.reason].append(each.operator + (f" at {each.place}" if each.place else ""))
-    most = None if everything else _MOST_LISTED
-    for reason, listed in list(by_reason.items())[:most]:
-        yield f"{some(listed, most or len(listed))}: {plain(reason, 300)}."
-    if most and len(by_reason) > most:
-        yield "There are more, which --all lists."
-
-
-def terminal(review: Review, everything: bool) -> Iterator[str]:
-    if review.calls:
-        yield from ("", click.style("== Calls that change ==", bold=True))
-    for call in review.calls:
-        place = call.probe.place
-        yield from ("", f"  {plain(where(place))}")
-        yield from [f"      {plain(place.source, 72)}"] if place else []
-        text = story(review, call)
-        yield from wrap(plain(f"{text[0].upper()}{text[1:]}."), 4, hang=0)
-        for label, text in details(review, call):
-            yield from field(label, text, 4)
-    if missed := list(left_out(review, everything)):
-        yield from ("", click.style("== Not replayed ==", bold=True))
-        yield from (row for line in missed for row in wrap(plain(line), 2))
+    rows = [
+        Row(some(listed, most or len(listed)), Group.OTHER, (), f"{plain(reason, 300)}.")
+        for reason, listed in by_reason.items()
+    ]
+    if rows:
+        yield Section("Not replayed", "", (), rows[:most], len(rows) - len(rows[:most]))
 
 
 def _at(place: Line | None) -> dict[str, Any]:
@@ -195,25 +188,16 @@ def fields(review: Review) -> dict[str, Any]:
     )
 
 
-def tests(review: Review) -> Iterator[tuple[str, str, str | None, str, list[str]]]:
+def other_tests(review: Review) -> Iterator[Test]:
+    """For the calls that did not change, the start on the new release, and the recording."""
     if (check := review.script) is None:
         return
-    for call in review.calls:
-        tag, lines = "failure" if review.blocks(call) else None, details(review, call)
-        name = f"{where(call.probe.place)} {' -> '.join(call.verdicts)}"
-        yield (
-            call.case,
-            name,
-            tag,
-            f"{call.group}: {story(review, call)}",
-            [": ".join(each) for each in lines],
-        )
     changed = {(call.case, call.probe.place) for call in review.calls}
     for operator, place in dict.fromkeys((p.operator, p.place) for p in check.replayed):
         if (operator, place) not in changed:
-            yield operator, where(place), None, "the same on both sides", []
+            yield Test(operator, where(place), None, "the same on both sides")
     if not (start := check.start).unchecked:
         tag = "failure" if start.failure and review.blocks(start) else None
-        yield start.case, start.variant, tag, start.story, []
+        yield Test(start.case, start.variant, tag, start.story)
     if problem := check.recording.problem:
-        yield check.script.name, "recording", "error", problem, []
+        yield Test(check.script.name, "recording", "error", problem)
