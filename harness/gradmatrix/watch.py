@@ -78,7 +78,7 @@ def watch(quiet: bool = False, verify: bool = False) -> Iterator[Watched]:
         ) from missing
     from gradmatrix.worker.diagnose.rehearsal import blind_spots
     from gradmatrix.worker.diagnose.session import Session
-    from gradmatrix.worker.script import steps
+    from gradmatrix.worker.observe import steps
 
     watched, outer = Watched(), Session.current
     session = outer or Session(blind_spots(), verify=verify)

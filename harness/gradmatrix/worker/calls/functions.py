@@ -16,11 +16,11 @@ from gradmatrix.worker import devices
 from gradmatrix.worker.calls import coarse, layout, soundness
 from gradmatrix.worker.calls.soundness import Verdict
 from gradmatrix.worker.calls.subject import Given, Replay, derivative
+from gradmatrix.worker.observe import places
+from gradmatrix.worker.observe.patches import replace
 from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import Outcome
 from gradmatrix.worker.probes.subject import joined, numbers
-from gradmatrix.worker.script import places
-from gradmatrix.worker.script.patches import replace
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _BELOW_ANY_ROUNDING, _ABOVE_HALF_PRECISION, _FEW = 2.0**-20, 2.0**-8, 0.05

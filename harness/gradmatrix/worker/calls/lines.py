@@ -9,7 +9,7 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 _MOST_EVENTS = 20_000
 """Tracing slows a hot loop several times over. Past this, all its function's lines count as run."""

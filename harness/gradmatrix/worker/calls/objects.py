@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from gradmatrix.worker.script import steps
+from gradmatrix.worker.observe import steps
 
 _MOST_COPIED, _DEEPEST = 20_000, 40
 """Beyond these, as in an object that leads to a whole data set, the copy shares the original."""

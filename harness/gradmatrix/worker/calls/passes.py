@@ -7,9 +7,9 @@ from typing import Iterator
 
 import torch
 
-from gradmatrix.worker.calls import graph, layout
+from gradmatrix.worker.calls import layout, marks
 from gradmatrix.worker.calls.recorder import Call, Recorder
-from gradmatrix.worker.script import steps
+from gradmatrix.worker.observe import graph, steps
 
 _HIGHEST_ORDER = 3
 
@@ -25,7 +25,7 @@ class Passes:
         recorder = self.recorder
         targets = [t for t in call.inputs if isinstance(t, torch.Tensor)]
         leading = (
-            graph.leading_to(graph.roots(call.outputs), targets)
+            marks.leading_to(graph.roots(call.outputs), targets)
             if call.create_graph and targets
             else None
         )
@@ -68,7 +68,7 @@ class Passes:
                 if call.function == "grad"
                 else [t.grad for t in graph.leaves(graph.roots(call.outputs))]
             )
-            nodes = [node for node in graph.roots(found) if node is not None]
-            graph.mark(nodes)
+            nodes = graph.roots(found)
+            marks.mark(nodes)
             for node in nodes:
                 node.register_hook(lambda *_: self.again.extend(following))

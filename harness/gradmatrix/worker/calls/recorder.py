@@ -19,11 +19,11 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
-from gradmatrix.worker.calls import graph, layout, naming, objects, setting, transforms, values
+from gradmatrix.worker.calls import layout, marks, naming, objects, setting, transforms, values
 from gradmatrix.worker.calls.sites import Sites
 from gradmatrix.worker.calls.store import FullError, Held, Store
+from gradmatrix.worker.observe import captures, places
 from gradmatrix.worker.probes.derivatives import floats
-from gradmatrix.worker.script import captures, places
 
 _SMALL = 1 << 18
 """Bytes of input."""
@@ -38,7 +38,7 @@ class Call:
     told: dict[str, Any]
     tensors: list[Any]
     tokens: list[int]
-    """Of each input that needs a gradient: see `graph.token`."""
+    """Of each input that needs a gradient: see `marks.token`."""
     key: Any
     under: str
     """The differentiations of `torch.func` or forward mode that enclose it."""
@@ -143,12 +143,12 @@ class Recorder:
         tracked = [(n, t) for n, t in made if t.grad_fn is not None]
         if not tracked and not (under and made):
             return result
-        graph.mark([t.grad_fn for _, t in tracked], before)
+        marks.mark([t.grad_fn for _, t in tracked], before)
         with self.lock:
             call = call if early else copy()
             self.waiting.update([call] if isinstance(call, Call) else [])
         for n, t in tracked:
-            graph.note_maker(t, call.told["call"] if isinstance(call, Call) else _UNRECORDED, n)
+            marks.note_maker(t, call.told["call"] if isinstance(call, Call) else _UNRECORDED, n)
         if isinstance(call, Call):
             if call.under:
                 self.write(call, call.under, {})
@@ -271,7 +271,7 @@ class Recorder:
             return f"recording it failed ({error!r:.200})", place
         self.keys |= {key, key[:1]}
         library = site["library"] and places.place(*site["library"])
-        told.update(call=next(self.numbers), makers=[graph.maker(t) for t in inner])
+        told.update(call=next(self.numbers), makers=[marks.maker(t) for t in inner])
         told.update(
             callers=site["users"] or [site["library"]],
             place=place,
@@ -279,7 +279,7 @@ class Recorder:
             step=self.step() + 1,
         )
         told.update({each: site[each] for each in ("internal", "module", "kind")})
-        tokens = [graph.token(t) if t.requires_grad else 0 for t in inner]
+        tokens = [marks.token(t) if t.requires_grad else 0 for t in inner]
         call = Call(told, kept, tokens, key, under if moved else "", live=live or [], path=moved)
         weakref.finalize(call, self._forget, key, call.taken)
         return call

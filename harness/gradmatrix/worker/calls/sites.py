@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from gradmatrix.worker.script import names, places, steps, threads
+from gradmatrix.worker.observe import names, places, steps, threads
 
 _MOST_NAMINGS = 10
 """Each walks the heap, and some scripts make a module for every call."""

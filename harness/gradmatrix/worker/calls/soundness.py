@@ -14,10 +14,10 @@ import torch
 from gradmatrix.worker import devices
 from gradmatrix.worker.calls import layout
 from gradmatrix.worker.calls.subject import Replay, derivative
+from gradmatrix.worker.observe import steps
 from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import NAMES, Outcome, Result
 from gradmatrix.worker.probes.subject import Subject, joined, numbers
-from gradmatrix.worker.script import steps
 
 _MARGIN = 16
 _ORDERS = {1: "gradient", 2: "second derivative", 3: "third derivative"}

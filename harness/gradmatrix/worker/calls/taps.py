@@ -12,40 +12,31 @@ from typing import Any, Callable
 import torch
 
 from gradmatrix.worker.calls import naming
-from gradmatrix.worker.script import threads, wrappers
-from gradmatrix.worker.script.patches import replace
-from gradmatrix.worker.script.wrappers import Tap
+from gradmatrix.worker.observe import modes, wrappers
+from gradmatrix.worker.observe.patches import replace
+from gradmatrix.worker.observe.wrappers import Tap
+
+_VIEWS = ("T", "mT", "H", "mH", "real", "imag")
+"""The attributes through which a gradient passes."""
 
 
 def _with_mode(tap: Tap, undo: ExitStack) -> None:
-    class Recording(torch.overrides.TorchFunctionMode):
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            name = getattr(func, "__name__", "")
-            if name == "__get__":
-                idle = getattr(func.__self__, "__name__", "") not in (
-                    "T",
-                    "mT",
-                    "H",
-                    "mH",
-                    "real",
-                    "imag",
-                )
-            else:
-                idle = name in wrappers.INQUIRIES or name == "__set__"
-            if idle:
-                return func(*args, **(kwargs or {}))
-            return tap(naming.name_of(func), func, args, kwargs or {})
+    def handle(func: Any, args: Any, kwargs: Any) -> Any:
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            idle = getattr(func.__self__, "__name__", "") not in _VIEWS
+        else:
+            idle = name in wrappers.INQUIRIES or name == "__set__"
+        return func(*args, **kwargs) if idle else tap(naming.name_of(func), func, args, kwargs)
 
-    torch.overrides._push_mode(Recording())
-    threads.enter_in_each(undo, Recording)
+    mode = modes.mode_of(handle)
+    modes.install(undo, mode)
 
     def with_mode(original: Any) -> Any:
         @functools.wraps(original)
         def apply(*args: Any) -> Any:
             # No mode is active in backward, where a reentrant checkpoint makes its calls.
-            with Recording():
+            with mode:
                 return original(*args)
 
         return apply

@@ -13,11 +13,12 @@ from typing import Any, Iterator
 
 import torch
 
-from gradmatrix.worker.calls import graph, layout, taps
+from gradmatrix.worker.calls import layout, marks, taps
 from gradmatrix.worker.calls.lines import Lines
 from gradmatrix.worker.calls.passes import Passes
 from gradmatrix.worker.calls.recorder import FULL, Recorder
-from gradmatrix.worker.script import captures, execution, out_of_sight, places, steps
+from gradmatrix.worker.observe import captures, graph, out_of_sight, places, steps
+from gradmatrix.worker.script import execution
 from gradmatrix.worker.script.job import Job
 from gradmatrix.worker.script.unchecked import Part
 
@@ -102,7 +103,7 @@ class _Tool(execution.Tool):
         if not self._is_reported():
             yield
             return
-        for name, custom, place in graph.strangers(graph.roots(call.outputs)):
+        for name, custom, place in marks.strangers(graph.roots(call.outputs)):
             # The backward passes inside `torch.func` make nodes too.
             if custom or not recorder.transformed:
                 recorder.leave_out(name, _FUNCTION if custom else _UNSEEN, place or places.here())

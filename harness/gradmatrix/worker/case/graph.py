@@ -15,11 +15,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
-from typing import Any, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+
+from gradmatrix.worker.observe import graph, modes
+from gradmatrix.worker.observe.tensors import tensors_in
 
 
 @dataclass
@@ -30,14 +32,6 @@ class Saved:
     version: int
     value: Tensor
     fates: set[str] = field(default_factory=set)
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _tensors(item)
 
 
 def _storage(tensor: Tensor) -> int:
@@ -52,11 +46,10 @@ def _freed(saved: Saved) -> bool:
     return False
 
 
-class Recorder(TorchFunctionMode):
-    """Sees each operation as a mode, and each line of the case as a trace function."""
+class Recorder:
+    """Sees each operation through a mode, and each line of the case as a trace function."""
 
     def __init__(self, path: str) -> None:
-        super().__init__()
         self.path, self.line = path, 0
         self.clock = itertools.count()
         self.nodes: dict[Any, dict[str, Any]] = {}
@@ -67,7 +60,7 @@ class Recorder(TorchFunctionMode):
 
     def add(self, node: Any) -> int:
         if node not in self.nodes:
-            inputs = [self.add(child) for child, _ in node.next_functions if child is not None]
+            inputs = list(map(self.add, graph.parents(node)))
             self.nodes[node] = {
                 "time": next(self.clock),
                 "name": type(node).__name__,
@@ -76,7 +69,7 @@ class Recorder(TorchFunctionMode):
             }
             for slot in (name[7:] for name in dir(node) if name.startswith("_saved_")):
                 with suppress(RuntimeError):
-                    for tensor in _tensors(getattr(node, f"_saved_{slot}")):
+                    for tensor in tensors_in([getattr(node, f"_saved_{slot}")]):
                         alias = tensor.detach()
                         self.saved.append(Saved(node, slot, alias, alias._version, alias.clone()))
         return self.nodes[node]["time"]
@@ -116,18 +109,18 @@ class Recorder(TorchFunctionMode):
                     self.note("mixed", node, other_line=self.filled.get(node))
                 self.filled[node] = self.line
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def handle(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func is Tensor.backward:
-            return self.backward(args[0], lambda: func(*args, **(kwargs or {})))
+            return self.backward(args[0], lambda: func(*args, **kwargs))
         first = args[0] if args and isinstance(args[0], Tensor) else None
         node, version = (None, 0) if first is None else (first.grad_fn, first._version)
         try:
-            result = func(*args, **(kwargs or {}))
+            result = func(*args, **kwargs)
         except RuntimeError as error:
             if node is not None and "is being modified inplace" in str(error):
                 self.note("refused", node, operation=func.__name__, raised=True)
             raise
-        for tensor in _tensors([first, result]):
+        for tensor in tensors_in([first, result]):
             if tensor.grad_fn is not None:
                 self.add(tensor.grad_fn)
         if first is not None and node is not None:
@@ -173,7 +166,7 @@ def main(folder: Path) -> None:
     path = str(folder / "case.py")
     broken = runpy.run_path(path)["broken"]
     recorder = Recorder(path)
-    with recorder:
+    with modes.entered(modes.mode_of(recorder.handle)):
         sys.settrace(recorder.trace)
         try:
             broken("cpu")

@@ -27,6 +27,7 @@ from gradmatrix.worker.case.accuracy import Rounding, all_right, compare
 from gradmatrix.worker.case.job import Record
 from gradmatrix.worker.case.returned import Tree, pairs, values
 from gradmatrix.worker.case.tolerances import precision
+from gradmatrix.worker.observe.graph import roots, walk
 
 ROUNDS = 8
 
@@ -122,14 +123,10 @@ class Jitter:
         return lambda leaving, arriving: self.aside(self.gradients, node, leaving, arriving)
 
     def backward(self, original: Any, /, *args: Any, **named: Any) -> Any:
-        roots = args[0] if args else named.get("tensors", named.get("outputs"))
-        waiting, visited = [tensor.grad_fn for tensor in _floats(roots)], set()
-        while waiting:
-            node = waiting.pop()
-            if node is not None and node not in visited and node.next_functions:
-                visited.add(node)
+        outputs = args[0] if args else named.get("tensors", named.get("outputs"))
+        for node in walk(roots(_floats(outputs))):
+            if node.next_functions:
                 node.register_hook(self.hook(type(node).__name__))
-                waiting += [parent for parent, _ in node.next_functions]
         return original(*args, **named)
 
     def method(self, name: str, original: Any) -> Any:

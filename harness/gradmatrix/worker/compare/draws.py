@@ -22,7 +22,7 @@ import torch
 
 from gradmatrix.worker import devices
 from gradmatrix.worker.compare import hooks
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 _REMEMBERED = 50_000
 _CPU = ("cpu", 0)

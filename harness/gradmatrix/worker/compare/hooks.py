@@ -12,8 +12,8 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from gradmatrix.worker.script import captures, places
-from gradmatrix.worker.script.torchscript import script_as
+from gradmatrix.worker.observe import captures, places
+from gradmatrix.worker.observe.patches import script_as
 
 _pid = os.getpid()
 _local = threading.local()
@@ -114,11 +114,3 @@ def caller() -> Any:
     ):
         frame = frame.f_back
     return frame
-
-
-def tensors_in(value: Any, depth: int = 3) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif depth and isinstance(value, (list, tuple, dict)):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(member, depth - 1)

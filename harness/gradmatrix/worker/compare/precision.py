@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from gradmatrix.worker.compare import hooks
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 _WIDER = {
     "float": "float64",

@@ -16,10 +16,12 @@ from typing import Any, Iterator
 import torch
 
 from gradmatrix.worker import devices
-from gradmatrix.worker.compare import draws, dropout, graph, hooks, layout, precision
+from gradmatrix.worker.compare import draws, dropout, hooks, layout, precision
 from gradmatrix.worker.compare.batches import Batches
 from gradmatrix.worker.compare.weights import Known, Weights
-from gradmatrix.worker.script import captures, execution, names, places, steps
+from gradmatrix.worker.observe import captures, graph, names, places, steps
+from gradmatrix.worker.observe.tensors import tensors_in
+from gradmatrix.worker.script import execution
 from gradmatrix.worker.script.job import Job
 from gradmatrix.worker.script.sketch import NARROW, WIDE, flat, sketch
 from gradmatrix.worker.script.unchecked import Part
@@ -27,6 +29,7 @@ from gradmatrix.worker.script.unchecked import Part
 _MOST_TRACED = 3000
 """Entries of each kind in one step: a rollout may call a module a million times."""
 _MOST_TENSORS = 4
+_CASTS = ("CopyBackwards", "ToCopyBackward", "ToCopyBackward0")
 _CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
 _NEGLIGIBLE = 1e-9
 """Of the largest gradient. Below it, an element is rounding error, whose sign Adam would follow."""
@@ -118,6 +121,11 @@ class Recorder(execution.Tool):
         if tensor.is_floating_point() or tensor.is_complex():
             self.dtypes.add(str(tensor.dtype).rpartition(".")[2])
 
+    def _note_cast(self, _: Any, arriving: tuple[Any, ...]) -> None:
+        """The loss's graph may step down to a narrower dtype on its way."""
+        for gradient in tensors_in(arriving):
+            self._note_dtype(gradient)
+
     def _drawn(self, what: str) -> None:
         self._trace("draw", what)
 
@@ -155,7 +163,7 @@ class Recorder(execution.Tool):
         with hooks.paused():
             for known in self.weights.meet(module.parameters(), type(module).__name__):
                 self.weights.share(known, 0)
-            for tensor in itertools.islice(hooks.tensors_in(inputs, 4), _MOST_TENSORS):
+            for tensor in itertools.islice(tensors_in(inputs, 3), _MOST_TENSORS):
                 if tensor.grad_fn is None:
                     self._trace("input", f"the input of {self.weights.name_of(module)}", tensor)
 
@@ -163,18 +171,21 @@ class Recorder(execution.Tool):
         name = self.weights.name_of(module)
         with self.lock:
             self._check_stray(name)
-        for tensor in itertools.islice(hooks.tensors_in(output), _MOST_TENSORS):
+        for tensor in itertools.islice(tensors_in([output], 3), _MOST_TENSORS):
             if tensor.requires_grad:
                 self._note_dtype(tensor)
                 self._trace("output", name, tensor)
 
     @contextmanager
     def backward(self, call: steps.Backward) -> Iterator[None]:
-        leaves = graph.walk(call.outputs, self._note_dtype)
+        nodes = list(graph.walk(graph.roots(call.outputs)))
+        leaves = [node.variable for node in nodes if graph.is_leaf(node)]
+        for cast in (node for node in nodes if type(node).__name__ in _CASTS):
+            cast.register_hook(self._note_cast)
         self.leaves = self.leaves + leaves if call.nested else leaves
         if not call.nested:
             self._check_stray()
-            for output in hooks.tensors_in(call.outputs):
+            for output in tensors_in(call.outputs):
                 self._trace("loss", "the loss", output)
         self.passes += 1
         try:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gradmatrix.worker.compare.layout import Settings
-from gradmatrix.worker.script import names, steps
+from gradmatrix.worker.observe import names, steps
 
 
 @dataclass(frozen=True)

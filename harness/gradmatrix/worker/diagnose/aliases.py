@@ -19,7 +19,7 @@ from gradmatrix.worker.diagnose import memory, sites
 from gradmatrix.worker.diagnose.book import Book
 from gradmatrix.worker.diagnose.operations import NUMPY
 from gradmatrix.worker.diagnose.records import Saved
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 _MOST_POLLED = 16
 """Older ones are still checked at backward, but a write to them is not located."""

@@ -7,7 +7,7 @@ import re
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import memory, source
+from gradmatrix.worker.diagnose import source
 from gradmatrix.worker.diagnose.births import Births
 from gradmatrix.worker.diagnose.book import Claim
 from gradmatrix.worker.diagnose.cuts import Flow
@@ -18,7 +18,8 @@ from gradmatrix.worker.diagnose.raised import NO_GRAPH, OF_AUTOGRAD, error_claim
 from gradmatrix.worker.diagnose.reach import Reach, reach
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import places, steps
+from gradmatrix.worker.observe import places, steps
+from gradmatrix.worker.observe.tensors import tensors_in
 
 _NOT_OURS = re.compile(r"out of memory|allocate memory|Connection (closed|reset)|NCCL|[Tt]imed out")
 
@@ -66,7 +67,7 @@ class BackwardErrors:
     def _at_the_start(
         self, call: steps.Backward, graph: Reach, site: Site, text: str
     ) -> Claim | None:
-        outputs, inputs = memory.tensors_in(call.outputs), memory.tensors_in(call.inputs)
+        outputs, inputs = tensors_in(call.outputs), tensors_in(call.inputs)
         loose = [t for t in outputs if not t.requires_grad]
         if loose and "does not require grad" in text and "differentiated" not in text:
             return self._no_graph(loose[0], site)

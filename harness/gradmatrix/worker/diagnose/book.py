@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, Hashable, NamedTuple, Sequence
 from gradmatrix.worker.diagnose import memory, sites, source
 from gradmatrix.worker.diagnose.findings import Cause, Finding, Kind, Subject
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import names
+from gradmatrix.worker.observe import names
 from gradmatrix.worker.script.unchecked import Part
 
 _LONGEST_MESSAGE = 1000

@@ -16,6 +16,7 @@ from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Bits, Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.tags import Tags
+from gradmatrix.worker.observe.tensors import tensors_in
 
 _MOST_CUTS, _MOST_RECENT = 6, 32
 _CONSTRUCTORS = (
@@ -164,7 +165,7 @@ class Flow:
     def differentiated(self, gradients: Iterable[Any], sources: int, site: Site) -> None:
         """Without `create_graph=True`, a gradient is a constant."""
         origin = Origin(site, (Cut(Cause.GRADIENT, site, sources, next(self.order)),))
-        for gradient in memory.tensors_in(gradients):
+        for gradient in tensors_in(gradients):
             if type(gradient) is Tensor and not gradient.requires_grad:
                 self.origins.set(gradient, origin)
 

@@ -14,6 +14,7 @@ from gradmatrix.worker.diagnose.findings import Kind
 from gradmatrix.worker.diagnose.reach import Reach
 from gradmatrix.worker.diagnose.records import VIEW, Record
 from gradmatrix.worker.diagnose.tape import Tape
+from gradmatrix.worker.observe.tensors import tensors_in
 
 _MOST_SPOILERS = 16
 
@@ -54,9 +55,9 @@ class Progress:
         saved = self._saved.pop(record, [])
         if self.creates_graph:
             # An error in the second derivative then leads to the line of the forward pass.
-            self.tape.aside(self.tape.adopt, memory.tensors_in(leaving), record.site)
+            self.tape.aside(self.tape.adopt, tensors_in(leaving), record.site)
         if not VIEW.fullmatch(record.name):
-            gradients = memory.tensors_in(leaving), memory.tensors_in(arriving)
+            gradients = tensors_in(leaving), tensors_in(arriving)
             with memory.unseen():
                 self.tape.book.check((Kind.NOT_FINITE,), self._look, record, *gradients, saved)
 

@@ -11,7 +11,7 @@ from typing import Iterator
 
 import torch
 
-from gradmatrix.worker.diagnose import memory, sites, source
+from gradmatrix.worker.diagnose import sites, source
 from gradmatrix.worker.diagnose.backward_errors import BackwardErrors
 from gradmatrix.worker.diagnose.births import Births
 from gradmatrix.worker.diagnose.book import Claim
@@ -24,7 +24,8 @@ from gradmatrix.worker.diagnose.raised import OF_AUTOGRAD, error_claim, frames_o
 from gradmatrix.worker.diagnose.reach import Reach
 from gradmatrix.worker.diagnose.reads import Reads
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import places, steps
+from gradmatrix.worker.observe import places, steps
+from gradmatrix.worker.observe.tensors import tensors_in
 
 
 def chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -139,7 +140,7 @@ class Errors:
             return None
         if "non-leaf" in text:
             tensor = next(
-                (t for t in memory.tensors_in(variables.values()) if t.grad_fn is not None), None
+                (t for t in tensors_in(variables.values()) if t.grad_fn is not None), None
             )
             made = None if tensor is None else self.flow.made(tensor)
             detail = "This tensor is the result of an operation, and no leaf."

@@ -11,7 +11,7 @@ from gradmatrix.worker.diagnose.book import Book
 from gradmatrix.worker.diagnose.findings import Finding
 from gradmatrix.worker.diagnose.records import Record
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import names
+from gradmatrix.worker.observe import names
 
 _FEWEST = 8
 

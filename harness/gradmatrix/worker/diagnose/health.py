@@ -28,7 +28,8 @@ from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.tape import Observer, Tape
 from gradmatrix.worker.diagnose.terms import Terms
-from gradmatrix.worker.script import steps
+from gradmatrix.worker.observe import steps
+from gradmatrix.worker.observe.tensors import tensors_in
 
 _CUTS, _FINITE, _ERRORS = (Kind.CUT,), (Kind.NOT_FINITE,), (Kind.ERROR,)
 _BRANCHES, _READS, _PARAMETERS = (Kind.OVERWRITTEN,), (Kind.GRAD_NONE,), (Kind.NOT_TRAINED,)
@@ -107,7 +108,7 @@ class Health(Observer):
         if call.function == "backward":
             self.check(_PARAMETERS, self.parameters.keep, graph.records)
             self.check(_CUTS, self.terms.backward, call.outputs, graph, site)
-            roots = [t for t in memory.tensors_in(call.outputs) if t.is_leaf and t.requires_grad]
+            roots = [t for t in tensors_in(call.outputs) if t.is_leaf and t.requires_grad]
             # An optimizer such as L-BFGS takes the gradients of its closure as they come.
             made = Backward(site, graph.scaled, used=self.ledger.stepping)
             self.check(_LEDGER, self.ledger.adding, made, [*graph.leaves.values(), *roots])

@@ -20,7 +20,7 @@ from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Bits
 from gradmatrix.worker.diagnose.sites import Lines, Site
 from gradmatrix.worker.diagnose.tags import Tags
-from gradmatrix.worker.script import steps
+from gradmatrix.worker.observe import steps
 
 BY_HAND = "by hand"
 _MOST_KEPT = 32

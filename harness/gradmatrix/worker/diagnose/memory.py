@@ -7,12 +7,12 @@ import math
 import weakref
 import zlib
 from contextlib import nullcontext
-from typing import Any, Callable, Iterable
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.script.steps import is_traced
+from gradmatrix.worker.observe.steps import is_traced
 
 _SAMPLES = 4096
 _dispatching = getattr(torch._C, "_len_torch_dispatch_stack", int)
@@ -20,20 +20,6 @@ _STORAGE = "untyped_storage" if hasattr(Tensor, "untyped_storage") else "storage
 
 unseen = getattr(torch._C, "DisableTorchFunction", nullcontext)
 """Keeps the watcher's own operations from the script's modes and tensor subclasses."""
-
-
-def tensors_in(values: Iterable[Any], depth: int = 2) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif depth and isinstance(value, (list, tuple)):
-            # `torch.tensor(rows)` may be given millions of numbers.
-            if value and not (len(value) > 16 and isinstance(value[0], (int, float))):
-                found += tensors_in(value, depth - 1)
-        elif depth and isinstance(value, dict):
-            found += tensors_in(value.values(), depth - 1)
-    return found
 
 
 def node(tensor: Tensor) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.memory import tensors_in
+from gradmatrix.worker.observe.tensors import tensors_in
 
 SET_DATA, SET_GRAD, STEP, NUMPY = ".data =", ".grad =", "step", "numpy"
 

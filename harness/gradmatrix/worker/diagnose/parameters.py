@@ -18,7 +18,8 @@ from gradmatrix.worker.diagnose.findings import Cause, Kind
 from gradmatrix.worker.diagnose.ledger import Account, Ledger
 from gradmatrix.worker.diagnose.records import Bits, Record
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import steps
+from gradmatrix.worker.observe import steps
+from gradmatrix.worker.observe.tensors import tensors_in
 
 FEWEST_STEPS = 3
 _MOST_KEPT = 2000
@@ -37,7 +38,7 @@ class Modules:
         self.owners = {
             id(each): module
             for module in modules
-            for each in memory.tensors_in(
+            for each in tensors_in(
                 [
                     vars(module).get("_parameters", {}),
                     *(v for k, v in vars(module).items() if k[0] != "_"),

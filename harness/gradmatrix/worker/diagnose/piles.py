@@ -17,6 +17,7 @@ from gradmatrix.worker.diagnose.book import Book, Names
 from gradmatrix.worker.diagnose.findings import Cause, Finding, Kind, Subject
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.tape import Tape
+from gradmatrix.worker.observe.tensors import tensors_in
 
 _GRACE = 2
 """Rounds for which a variable such as `previous_loss` may keep a graph."""
@@ -52,7 +53,7 @@ def _in_a_window(holder: Record) -> bool:
     return any(
         isinstance(item, Tensor) and record_of(item.grad_fn) is holder
         for window in windows
-        for item in memory.tensors_in(list(window))
+        for item in tensors_in(list(window))
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from gradmatrix.worker.diagnose.book import Claim
 from gradmatrix.worker.diagnose.findings import Cause, Kind
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 OF_AUTOGRAD = re.compile(
     r"requires?[ _]grad|grad_fn|autograd|gradient|differentia|\bleaf\b|\bbackward"

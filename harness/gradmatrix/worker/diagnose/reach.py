@@ -7,7 +7,8 @@ from typing import Any, Sequence
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.records import Record, is_leaf, record_of
+from gradmatrix.worker.diagnose.records import Record, record_of
+from gradmatrix.worker.observe import graph
 
 
 @dataclass
@@ -26,36 +27,17 @@ class Reach:
 
 def _leading_to(inputs: Sequence[Any], children: dict[Any, list[Any]]) -> set[Any]:
     wanted = {id(given) for given in inputs}
-    ends = [node for node in children if is_leaf(node) and id(node.variable) in wanted]
+    ends = [node for node in children if graph.is_leaf(node) and id(node.variable) in wanted]
     # The node that made an input does not run: the gradient is taken on its way in.
-    makers = [given.grad_fn if isinstance(given, Tensor) else given.node for given in inputs]
-    waiting = ends + [child for node in makers for child in children.get(node, ())]
-    found = set()
-    while waiting:
-        node = waiting.pop()
-        if node not in found:
-            found.add(node)
-            waiting += children[node]
-    return found
+    above = [child for node in graph.roots(inputs) for child in children.get(node, ())]
+    return set(graph.walk(ends + above, children.__getitem__))
 
 
 def reach(outputs: Sequence[Any], inputs: Sequence[Any]) -> Reach:
-    roots = [
-        out.grad_fn if isinstance(out, Tensor) else getattr(out, "node", None) for out in outputs
-    ]
-    children: dict[Any, list[Any]] = {root: [] for root in roots if root is not None}
-    waiting = list(children)
-    while waiting:
-        node = waiting.pop()
-        for parent, _ in node.next_functions:
-            if parent is not None:
-                if parent not in children:
-                    children[parent] = []
-                    waiting.append(parent)
-                children[parent].append(node)
+    children = graph.readers(graph.roots(outputs))
     found = Reach()
     for node in _leading_to(inputs, children) if inputs else children:
-        if is_leaf(node):
+        if graph.is_leaf(node):
             leaf = node.variable
             # One that was frozen after the forward pass is in the graph, but gets nothing.
             if leaf.requires_grad:

@@ -13,6 +13,7 @@ from torch.nn import Parameter
 
 from gradmatrix.worker.diagnose import memory
 from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.observe import graph
 
 _SLOT = "gradmatrix"
 VIEW = re.compile(
@@ -113,12 +114,7 @@ class Record:
     """To be reported if a backward call reaches it."""
 
     def ancestry(self) -> Iterator[Record]:
-        seen, waiting = {self}, [self]
-        while waiting:
-            record = waiting.pop()
-            yield record
-            waiting += [parent for parent in record.parents if parent not in seen]
-            seen.update(record.parents)
+        return graph.walk([self], lambda record: record.parents)
 
 
 class Bits:
@@ -136,10 +132,6 @@ class Bits:
                 return 0
             self._found[id(leaf)] = len(self._found)
         return 1 << self._found[id(leaf)]
-
-
-def is_leaf(node: Any) -> bool:
-    return type(node).__name__ == "AccumulateGrad"
 
 
 def record_of(node: Any) -> Record | None:

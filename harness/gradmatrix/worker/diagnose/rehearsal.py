@@ -18,8 +18,8 @@ from torch import Tensor
 from gradmatrix.worker.diagnose import operations
 from gradmatrix.worker.diagnose.findings import Kind
 from gradmatrix.worker.diagnose.session import Session
-from gradmatrix.worker.script import steps
-from gradmatrix.worker.script.patches import replace
+from gradmatrix.worker.observe import steps
+from gradmatrix.worker.observe.patches import replace
 
 
 def _backward(session: Session, loss: Tensor, retain: bool = False) -> None:

@@ -24,7 +24,8 @@ from gradmatrix.worker.diagnose.records import Pass, Record, Saved
 from gradmatrix.worker.diagnose.tape import Tape
 from gradmatrix.worker.diagnose.taps import Taps
 from gradmatrix.worker.diagnose.verify import Verifier
-from gradmatrix.worker.script import captures, steps, threads
+from gradmatrix.worker.observe import captures, steps, threads
+from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
 _OLD_RELEASE = (
@@ -133,7 +134,7 @@ class Session(steps.Listener):
 
     def _reach(self, call: steps.Backward) -> tuple[sites.Site, Reach]:
         site = sites.capture(call.function)
-        self.tape.adopt(memory.tensors_in(call.outputs), site)
+        self.tape.adopt(tensors_in(call.outputs), site)
         return site, reach(call.outputs, call.inputs)
 
     def _before_backward(
@@ -171,7 +172,7 @@ class Session(steps.Listener):
         if any(record.name == "CheckpointFunctionBackward" for record in found.records):
             self.book.note(_REENTRANT)
         if call.create_graph:
-            self.tape.adopt(memory.tensors_in(call.returned), found.call.site)
+            self.tape.adopt(tensors_in(call.returned), found.call.site)
         elif not self.has_stepped:
             self.check(_PILE, self.by_backward.tick, found.call.site.lines)
         if (loss := self.losses[threading.get_ident()]) is not None:

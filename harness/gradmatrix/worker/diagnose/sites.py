@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Tuple
 import torch
 
 from gradmatrix.worker.diagnose.findings import Line, Place
-from gradmatrix.worker.script import places, threads
+from gradmatrix.worker.observe import places, threads
 
 Lines = Tuple[Tuple[str, int], ...]
 

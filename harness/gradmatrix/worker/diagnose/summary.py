@@ -9,7 +9,7 @@ from typing import Sequence
 
 from gradmatrix.worker.diagnose.book import Book, Claim, Names, message_of
 from gradmatrix.worker.diagnose.findings import Finding, Kind
-from gradmatrix.worker.script import names, places
+from gradmatrix.worker.observe import names, places
 
 _OF_THE_LOOP = (Kind.MISUSED, Kind.NOT_TRAINED)
 

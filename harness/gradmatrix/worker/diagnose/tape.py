@@ -18,7 +18,8 @@ from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Keeper, Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.thread_state import Segment, ThreadState
-from gradmatrix.worker.script import captures
+from gradmatrix.worker.observe import captures, graph
+from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
 ON_CTX = "_gradmatrix_kept"
@@ -38,7 +39,7 @@ class _Write:
 
 
 def _results(operation: Operation, result: Any) -> list[Tensor]:
-    return memory.tensors_in([operation.args[0] if operation.name == "__setitem__" else result])
+    return tensors_in([operation.args[0] if operation.name == "__setitem__" else result])
 
 
 def _plainly(operation: Operation, function: Any, _: Any) -> Any:
@@ -310,14 +311,14 @@ class Tape:
                     tensor = alias if shown is None else shown
                     found.append(self.save(tensor, tensor, site, Keeper.AUTOGRAD, True, "a value"))
             elif name in used:
-                for tensor in memory.tensors_in([getattr(ctx, name, None)]):
+                for tensor in tensors_in([getattr(ctx, name, None)]):
                     found.append(self.save(tensor, tensor, site, Keeper.CTX, True, f"ctx.{name}"))
         compiled = record.name.startswith("CompiledFunction")
         if compiled:
             self.book.miss(Part(COMPILED, *next(iter(record.site.lines), ())))
         if compiled and not kept and not self.has_packed:
             record.has_buffers = True
-            for tensor in memory.tensors_in(ctx.saved_tensors):
+            for tensor in tensors_in(ctx.saved_tensors):
                 found.append(
                     self.save(tensor, tensor, record.site, Keeper.AUTOGRAD, False, "a value")
                 )
@@ -334,10 +335,10 @@ class Tape:
             parents: list[Any] = []
             unknown: list[Any] = []
             leaves = []
-            for parent, _ in node.next_functions:
-                if records.is_leaf(parent):
+            for parent in graph.parents(node):
+                if graph.is_leaf(parent):
                     leaves.append(parent)
-                elif parent is not None:
+                else:
                     known = records.record_of(parent)
                     (unknown if known is None else parents).append(known or parent)
             if unknown:
@@ -370,7 +371,7 @@ def _saved_by(node: Any) -> list[Tensor]:
     found = []
     for slot in records.slots(node):
         try:
-            found += memory.tensors_in([getattr(node, slot)])
+            found += tensors_in([getattr(node, slot)])
         except RuntimeError:  # freed or overwritten already, which backward will say
             continue
     return found

@@ -17,10 +17,10 @@ from gradmatrix.worker.diagnose import hooks, memory, operations, sites
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.tape import COMPILED, ON_CTX, Tape
 from gradmatrix.worker.diagnose.thread_state import Segment
-from gradmatrix.worker.script import captures, out_of_sight, threads, wrappers
-from gradmatrix.worker.script.out_of_sight import is_compiling
-from gradmatrix.worker.script.patches import replace
-from gradmatrix.worker.script.torchscript import script_as
+from gradmatrix.worker.observe import captures, modes, out_of_sight, threads, wrappers
+from gradmatrix.worker.observe.out_of_sight import is_compiling
+from gradmatrix.worker.observe.patches import replace, script_as
+from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
 Patches = List[Tuple[Any, str, Any]]
@@ -44,29 +44,23 @@ def _get(tape: Tape, name: str, getter: Any, tensor: Any, *rest: Any) -> Any:
     return getter(tensor, *rest)
 
 
-def _mode(tape: Tape) -> Any:
-    class Watching(torch.overrides.TorchFunctionMode):
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            here = tape.here
-            idle = here.busy or (here.stepping and not torch.is_grad_enabled())
-            if is_compiling() or (idle and not here.recomputing):
-                return func(*args, **(kwargs or {}))
-            name = getattr(func, "__name__", "")
-            if name == "__get__":
-                return _get(tape, getattr(func.__self__, "__name__", ""), func, *args)
-            if name in _GLANCES:
-                return tape.glance(name, func, args, kwargs or {})
-            if name in wrappers.INQUIRIES:
-                return func(*args, **(kwargs or {}))
-            if name == "__set__":
-                name = _SETTERS.get(getattr(func.__self__, "__name__", ""), name)
-            elif "." in name:  # an overload, such as `add_.Tensor`
-                name = name.partition(".")[0]
-            return tape.run(Operation(name, args, kwargs or {}), func)
-
-    return Watching()
+def _handle(tape: Tape, func: Any, args: Any, kwargs: Any) -> Any:
+    here = tape.here
+    idle = here.busy or (here.stepping and not torch.is_grad_enabled())
+    if is_compiling() or (idle and not here.recomputing):
+        return func(*args, **kwargs)
+    name = getattr(func, "__name__", "")
+    if name == "__get__":
+        return _get(tape, getattr(func.__self__, "__name__", ""), func, *args)
+    if name in _GLANCES:
+        return tape.glance(name, func, args, kwargs)
+    if name in wrappers.INQUIRIES:
+        return func(*args, **kwargs)
+    if name == "__set__":
+        name = _SETTERS.get(getattr(func.__self__, "__name__", ""), name)
+    elif "." in name:  # an overload, such as `add_.Tensor`
+        name = name.partition(".")[0]
+    return tape.run(Operation(name, args, kwargs), func)
 
 
 def _tap(tape: Tape) -> wrappers.Tap:
@@ -96,38 +90,13 @@ def _glance(tape: Tape, name: str) -> Any:
     )
 
 
-def _remove_mode(mode: Any) -> int | None:
-    """Take it from wherever it is in the stack, and give its depth."""
-    stack = torch.overrides._get_current_function_mode_stack()
-    if not any(each is mode for each in stack):
-        return None
-    depth = next(n for n, each in enumerate(stack) if each is mode)
-    for _ in stack[depth:]:
-        torch.overrides._pop_mode()
-    for above in stack[depth + 1 :]:
-        torch.overrides._push_mode(above)
-    return depth
-
-
-def _insert_mode(mode: Any, depth: int) -> None:
-    above = torch.overrides._get_current_function_mode_stack()[depth:]
-    for _ in above:
-        torch.overrides._pop_mode()
-    for each in (mode, *above):
-        torch.overrides._push_mode(each)
-
-
 def _fast_paths(mode: Any) -> Patches:
     """Attention layers leave their inference path, and round differently, under any mode."""
     original = torch.overrides.has_torch_function
 
     def has_torch_function(values: Any) -> bool:
-        depth = _remove_mode(mode)
-        try:
+        with modes.lifted(mode):
             return original(values)
-        finally:
-            if depth is not None:
-                _insert_mode(mode, depth)
 
     script_as(has_torch_function, original)
     return [(torch.overrides, "has_torch_function", has_torch_function)]
@@ -162,12 +131,12 @@ def _functions(tape: Tape) -> Patches:
                 return tape.run(operation, function, opaque=False, cls=cls)
         result = tape.run(operation, function, opaque=False, cls=cls)
         if caller:
-            outputs = memory.tensors_in([result])
+            outputs = tensors_in([result])
             tape.aside(tape.hooks.wrapped, outputs, caller == "setup_input_hook")
         return result
 
     def note(ctx: Any, name: str, value: Any) -> None:
-        found = memory.tensors_in([value])
+        found = tensors_in([value])
         if found:
             # The tensors themselves would tie an output to its own node, for ever.
             held = [(t.detach(), weakref.ref(t)) for t in found] if name == "to_save" else []
@@ -208,7 +177,7 @@ def _saved_tensor_hooks(tape: Tape, cls: Any) -> Patches:
 
     def note(tensor: torch.Tensor, packed: Any) -> None:
         key = memory.key(tensor)
-        if key and any(memory.key(held) == key for held in memory.tensors_in([packed])):
+        if key and any(memory.key(held) == key for held in tensors_in([packed])):
             tape.here.packed.append(tensor)
 
     def unpacking() -> None:
@@ -275,7 +244,9 @@ def _registrations(tape: Tape) -> Patches:
 class Taps:
     def __init__(self, tape: Tape, verify: bool) -> None:
         self.tape = tape
-        self.mode = _mode(tape) if wrappers.HAS_MODES else None
+        self.mode = None
+        if wrappers.HAS_MODES:
+            self.mode = modes.mode_of(functools.partial(_handle, tape))
         self.patches = _functions(tape) + _registrations(tape) + tape.births.patches()
         if verify:
             self.patches += _recomputation(tape, self.mode)
@@ -301,13 +272,7 @@ class Taps:
     @contextmanager
     def _in_thread(self) -> Iterator[None]:
         self.tape.here.watched = True
-        if self.mode is not None:
-            torch.overrides._push_mode(self.mode)
-        try:
-            yield
-        finally:
-            if self.mode is not None:
-                _remove_mode(self.mode)
+        yield
 
     def _patch(self) -> None:
         for owner, name, value in self.patches:
@@ -321,8 +286,7 @@ class Taps:
             out_of_sight.install(stack, self.tape.book.miss)
             threads.enter_in_each(stack, self._in_thread)
             if self.mode is not None:
-                torch.overrides._push_mode(self.mode)
-                stack.callback(_remove_mode, self.mode)
+                modes.install(stack, self.mode)
             if hasattr(torch, "compile"):
                 self._avoid_compiler(stack)
             self.active = True
@@ -338,12 +302,10 @@ class Taps:
             self.compiling.append(threading.get_ident())
             self.undo.close()
         self.tape.aliases.stop()
-        depth = _remove_mode(self.mode)
         try:
-            yield
+            with modes.lifted(self.mode):
+                yield
         finally:
-            if depth is not None:
-                _insert_mode(self.mode, depth)
             with self.tape.book.lock:
                 self.compiling.remove(threading.get_ident())
                 if not self.compiling:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradmatrix.worker.diagnose.records import Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.script import threads, wrappers
+from gradmatrix.worker.observe import threads, wrappers
 
 
 @dataclass(eq=False)

@@ -28,7 +28,8 @@ from gradmatrix.worker.diagnose.book import Claim
 from gradmatrix.worker.diagnose.findings import Cause, Kind
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.sites import Lines, Site
-from gradmatrix.worker.script import places, steps
+from gradmatrix.worker.observe import places, steps
+from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
 Use = Tuple[str, Lines]
@@ -129,7 +130,7 @@ class Verifier:
         if cls is not None:
             use = (name, sites.capture("").lines[:1])
             with memory.unseen():
-                for node in filter(None, map(memory.node, memory.tensors_in([result]))):
+                for node in filter(None, map(memory.node, tensors_in([result]))):
                     node.register_hook(lambda *_: self._needs(use))
         return result
 

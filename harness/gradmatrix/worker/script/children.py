@@ -27,7 +27,8 @@ from typing import Any, Iterator
 
 import torch
 
-from gradmatrix.worker.script import execution, failure, places, roster, threads
+from gradmatrix.worker.observe import places, threads
+from gradmatrix.worker.script import execution, failure, roster
 from gradmatrix.worker.script import job as jobs
 from gradmatrix.worker.script.execution import Run
 from gradmatrix.worker.script.unchecked import Part

@@ -23,7 +23,8 @@ from typing import Any, Callable, Iterator, NoReturn
 
 import torch
 
-from gradmatrix.worker.script import failure, libraries, renames, roster, steps
+from gradmatrix.worker.observe import steps
+from gradmatrix.worker.script import failure, libraries, renames, roster
 from gradmatrix.worker.script.job import FIRST, RESULT, SO_FAR, Job
 from gradmatrix.worker.script.unchecked import Part
 

@@ -7,7 +7,7 @@ import traceback
 from contextlib import suppress
 from typing import Any
 
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 _LONGEST_MESSAGE = 4000
 

@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 _OF_THE_RELEASE = {"torch", "torchvision", "torchgen", "functorch", "triton", "numpy"}
 

@@ -13,8 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from gradmatrix.worker.observe import threads
 from gradmatrix.worker.processes import end_with_parent
-from gradmatrix.worker.script import children, execution, failure, threads
+from gradmatrix.worker.script import children, execution, failure
 from gradmatrix.worker.script import job as jobs
 from gradmatrix.worker.script.execution import Run
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Iterable, Iterator
 
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import places
 
 ADVICE = "Part of your work was not checked. If you accept that, add --allow-unchecked."
 _MOST_PLACES = 5

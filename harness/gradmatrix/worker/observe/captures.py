@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import Any, Callable
 
 from gradmatrix.worker import devices
-from gradmatrix.worker.script.patches import replace
+from gradmatrix.worker.observe.patches import replace
 
 UNSEEN = "The captured graph that holds this backward call. Its replays run no Python."
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import ExitStack
 from typing import Any
+
+_scriptable: list[Any] = []
+"""TorchScript's table holds ids, which must never pass to another object."""
 
 
 def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
@@ -17,3 +21,12 @@ def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
 
     setattr(owner, name, value)
     undo.callback(restore)
+
+
+def script_as(wrapper: Any, original: Any) -> None:
+    """Keep a wrapped built-in function scriptable. TorchScript knows those by their identity."""
+    jit = sys.modules.get("torch.jit._builtins", sys.modules["torch.jit"])
+    operator = jit._find_builtin(original)
+    if operator is not None:
+        jit._register_builtin(wrapper, operator)
+        _scriptable.append(wrapper)

@@ -46,7 +46,8 @@ def test_publishing_cuda_breaks_no_test_and_no_doc(checkout, tmp_path):
     # These take long, and do not turn on which sheets are published.
     slow = ("threads", "stays_text", "junit", "a_real_", "fresh_trace", "ten_times", "every_page")
     chosen = " and ".join(f"not {word}" for word in slow)
-    arguments = ("-q", "--tb=short", "-k", chosen, *(f"tests/test_{name}.py" for name in names))
+    files = (path for name in names for path in checkout.folder.glob(f"tests/**/test_{name}.py"))
+    arguments = ("-q", "--tb=short", "-k", chosen, *files)
     result = checkout.call(*arguments, command=[sys.executable, "-m", "pytest"])
     assert result.status == 0, result.out[-3000:]
 

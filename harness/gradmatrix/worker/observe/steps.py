@@ -25,8 +25,8 @@ from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
-from gradmatrix.worker.script import captures, threads
-from gradmatrix.worker.script.patches import replace
+from gradmatrix.worker.observe import captures, threads
+from gradmatrix.worker.observe.patches import replace
 
 _LONGEST_ACCUMULATION = 256
 """After this many passes without a step, the script is taken to update its weights by hand."""

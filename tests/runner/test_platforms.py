@@ -319,7 +319,7 @@ sysconfig.get_paths = lambda *a, **k: {**real(*a, **k), "stdlib": real(*a, **k)[
 def test_our_own_files_are_known_when_imported_through_a_link(tmp_path):
     (tmp_path / "link").symlink_to(ROOT / "harness")
     code = (
-        "from gradmatrix.worker.script.places import __file__ as f, is_ours; print(f, is_ours(f))"
+        "from gradmatrix.worker.observe.places import __file__ as f, is_ours; print(f, is_ours(f))"
     )
     result = call(
         "-c", code, cwd=tmp_path, command=[sys.executable], env={"PYTHONPATH": tmp_path / "link"}

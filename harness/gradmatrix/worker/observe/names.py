@@ -6,7 +6,7 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
-from gradmatrix.worker.script import places, steps, threads
+from gradmatrix.worker.observe import places, steps, threads
 
 _MOST_MEMBERS = 64
 

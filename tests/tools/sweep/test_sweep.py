@@ -5,7 +5,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
@@ -15,7 +14,7 @@ from gradmatrix.results import findings, sweeps
 from gradmatrix.tools.export import probe
 from support import ROOT, call, snapshot, tiered
 
-HERE = Path(__file__).parent
+HELPERS = ROOT / "tests"
 ROUNDED = r"(float\d\d|mixed-dtypes|many-channels).* silent-wrong"
 """Findings that turn on rounding, which differs between processors."""
 
@@ -43,7 +42,7 @@ def sweep(gradmatrix, python_of):
 def planted(checkout, python_of, tmp_path):
     """Sweeps the operators of `planted_operators.py`, which an ordinary table entry reaches."""
     (tmp_path / "site").mkdir()
-    (tmp_path / "site/planted.py").write_text((HERE / "planted_operators.py").read_text())
+    (tmp_path / "site/planted.py").write_text((HELPERS / "planted_operators.py").read_text())
 
     def planted(names, *arguments, release="1.4"):
         entries = (f"{n} = \"__import__('planted').{n}(x[N,C,H,W])\"" for n in names.split())
@@ -159,7 +158,7 @@ def test_every_finding_is_shown_by_its_script_with_torch_alone(python_of, tmp_pa
         assert "gradmatrix" not in script and "numpy" not in script
         assert len(script.splitlines()) < 130
         (tmp_path / f"{n}.py").write_text(script)
-    command = [python_of(release), "-I", HERE / "run_scripts.py"]
+    command = [python_of(release), "-I", HELPERS / "run_scripts.py"]
     env = {"OMP_NUM_THREADS": 1, "MALLOC_PERTURB_": 165}
     endings = call(tmp_path, cwd=tmp_path, command=command, env=env).json
     starts = {"silent-wrong": "AssertionError", "crashes": "died"}
@@ -198,7 +197,7 @@ def test_a_script_ends_normally_where_torch_is_right(gradmatrix, python_of, tmp_
 def test_what_torchs_own_tables_hold_and_ours_does_not_is_listed(python_of, tmp_path):
     install = ["pip", "install", "--python", sys.executable, "--target", tmp_path, "expecttest"]
     subprocess.run([find_uv_bin(), "-q", *install], check=True)
-    command = [python_of("latest"), HERE / "torch_tables.py"]
+    command = [python_of("latest"), HELPERS / "torch_tables.py"]
     theirs = call(cwd=tmp_path, command=command, env={"PYTHONPATH": tmp_path}).json
     ours = {name.removeprefix("torch.").removeprefix("Tensor.") for name in operators.table()}
     lines = (ROOT / "operators/uncovered.txt").read_text().splitlines()

@@ -14,8 +14,8 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any, Callable, ContextManager, Iterator
 
-from gradmatrix.worker.script import places
-from gradmatrix.worker.script.patches import replace
+from gradmatrix.worker.observe import places
+from gradmatrix.worker.observe.patches import replace
 
 _STARTER = "_gradmatrix_starter"
 

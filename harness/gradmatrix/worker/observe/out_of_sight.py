@@ -9,8 +9,9 @@ from typing import Any, Callable
 
 import torch
 
-from gradmatrix.worker.script import places
-from gradmatrix.worker.script.patches import replace
+from gradmatrix.worker.observe import places
+from gradmatrix.worker.observe.patches import replace
+from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
 SCRIPTED = "The inside of TorchScript, which is called here."
@@ -18,21 +19,11 @@ SCRIPTED = "The inside of TorchScript, which is called here."
 is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
-def _has_graph(value: Any, depth: int = 4) -> bool:
-    if isinstance(value, torch.Tensor):
-        return value.requires_grad
-    members = value.values() if isinstance(value, dict) else value
-    return (
-        bool(depth)
-        and isinstance(value, (list, tuple, dict))
-        and any(_has_graph(each, depth - 1) for each in members)
-    )
-
-
 def _scripted(note: Callable[[Part], object], original: Any) -> Any:
     def __call__(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if not is_compiling() and torch.is_grad_enabled() and _has_graph((args, kwargs, result)):
+        given = tensors_in((args, kwargs, result), 3) if not is_compiling() else []
+        if torch.is_grad_enabled() and any(t.requires_grad for t in given):
             note(Part.here(SCRIPTED))
         return result
 

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterable
 
 import torch
 
-from gradmatrix.worker.script.torchscript import script_as
+from gradmatrix.worker.observe.patches import script_as
 
 Tap = Callable[[str, Any, Any, Any], Any]
 """Takes a function's dotted name, the function and its arguments, and makes the call."""

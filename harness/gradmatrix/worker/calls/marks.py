@@ -1,4 +1,4 @@
-"""What the autograd graph says: which nodes no recorded call made, and what leads to what."""
+"""Marks on autograd's nodes: which recorded call made each, and what leads to what."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
-from gradmatrix.worker.script import places
+from gradmatrix.worker.observe import graph, places
 
 _SEEN, _TOKEN, _MAKER = "gradmatrix.seen", "gradmatrix.token", "gradmatrix.maker"
 _PLUMBING = re.compile(
@@ -19,38 +19,20 @@ _PLUMBING = re.compile(
 _tokens = itertools.count(1)
 
 
-def roots(tensors: Any) -> list[Any]:
-    """A `GradientEdge` may stand in the place of a tensor."""
-    return [t.grad_fn if torch.is_tensor(t) else getattr(t, "node", None) for t in tensors]
-
-
-def _following(node: Any) -> list[Any]:
-    return [each for each, _ in node.next_functions if each is not None]
-
-
-def nodes(roots: Iterable[Any], stops: Iterable[Any] = ()) -> Iterator[Any]:
-    pending, seen = list(roots), {None, *stops}
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            yield node
-            pending += _following(node)
-
-
 def mark(roots: Iterable[Any], inputs: Iterable[Any] = ()) -> None:
     """Those between a call's outputs and its inputs are accounted for."""
-    pending, stops = list(roots), {None, *inputs}
-    while pending:
-        node = pending.pop()
-        if node not in stops and _SEEN not in node.metadata:
-            node.metadata[_SEEN] = True
-            pending += _following(node)
+    stops = set(inputs)
+
+    def new(nodes: Iterable[Any]) -> list[Any]:
+        return [node for node in nodes if node not in stops and _SEEN not in node.metadata]
+
+    for node in graph.walk(new(roots), lambda node: new(graph.parents(node))):
+        node.metadata[_SEEN] = True
 
 
 def strangers(roots: Iterable[Any]) -> Iterator[tuple[str, bool, dict[str, Any] | None]]:
     """Of each node that no watched call made: its name, whether it is a Function, and its place."""
-    for node in nodes(roots):
+    for node in graph.walk(roots):
         name, function = type(node).__name__, getattr(node, "_forward_cls", None)
         name = node.name() if name == "CppFunction" else name
         if _SEEN in node.metadata or _PLUMBING.match(name.replace("torch::autograd::", "")):
@@ -76,25 +58,12 @@ def token(t: torch.Tensor) -> int:
 
 
 def _token_of(node: Any) -> int:
-    if type(node).__name__ == "AccumulateGrad":
+    if graph.is_leaf(node):
         return -id(node.variable)
     return node.metadata.setdefault(_TOKEN, next(_tokens))
 
 
 def leading_to(roots: Iterable[Any], targets: Iterable[torch.Tensor]) -> set[int]:
     """The tokens of all that depends on these tensors."""
-    users: dict[int, list[int]] = {}
-    for node in nodes(roots):
-        for following in _following(node):
-            users.setdefault(_token_of(following), []).append(_token_of(node))
-    found, pending = set(), [token(t) for t in targets]
-    while pending:
-        each = pending.pop()
-        if each not in found:
-            found.add(each)
-            pending += users.get(each, ())
-    return found
-
-
-def leaves(roots: Iterable[Any]) -> list[torch.Tensor]:
-    return [node.variable for node in nodes(roots) if type(node).__name__ == "AccumulateGrad"]
+    users = {_token_of(node): list(map(_token_of, by)) for node, by in graph.readers(roots).items()}
+    return set(graph.walk(map(token, targets), lambda each: users.get(each, ())))

@@ -1,0 +1,22 @@
+"""Finding the tensors among a call's arguments and results."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from torch import Tensor
+
+
+def tensors_in(values: Iterable[Any], depth: int = 2) -> list[Tensor]:
+    """Among these values, and in the lists, tuples and dicts that lie up to `depth` levels down."""
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif depth and isinstance(value, (list, tuple)):
+            # `torch.tensor(rows)` may be given millions of numbers.
+            if value and not (len(value) > 16 and isinstance(value[0], (int, float))):
+                found += tensors_in(value, depth - 1)
+        elif depth and isinstance(value, dict):
+            found += tensors_in(value.values(), depth - 1)
+    return found
