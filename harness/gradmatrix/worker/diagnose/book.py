@@ -103,9 +103,16 @@ class Book:
 
     def check(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
         """If it raises, the checks for these kinds have failed. The script and the others go on."""
+        with self.lock:
+            return self.attempt(kinds, function, *args)
+
+    def attempt(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
+        """`check` without the lock, for a function that calls backward.
+
+        That may wait for autograd's thread, which may be taking notes for another pass.
+        """
         try:
-            with self.lock:
-                return function(*args)
+            return function(*args)
         except Exception as error:
             if new := [kind for kind in kinds if kind not in self.failed]:
                 self.failed.update(dict.fromkeys(new, f"{error!r:.200}"))

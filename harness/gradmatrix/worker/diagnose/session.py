@@ -266,8 +266,17 @@ class Session(steps.Listener):
             judging, more = verifier.judge(probes), True
             while more:
                 yield so_far()
-                more = aside((Kind.WRONG,), next, judging, False)
+                more = self._replay(judging)
         yield so_far()
+
+    def _replay(self, judging: Iterator[bool]) -> bool:
+        here = self.tape.here
+        was, here.busy = here.busy, True
+        try:
+            with memory.unseen():
+                return bool(self.book.attempt((Kind.WRONG,), next, judging, False))
+        finally:
+            here.busy = was
 
     def findings(self) -> tuple[Finding, ...]:
         piles = self.by_step if self.has_stepped else self.by_backward

@@ -18,7 +18,7 @@ from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Keeper, Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.thread_state import Segment, ThreadState
-from gradmatrix.worker.observe import captures, graph
+from gradmatrix.worker.observe import captures, graph, steps
 from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
@@ -93,6 +93,7 @@ class Tape:
             return self.caller(operation, function, None)
         if self.is_idle() or (self.here.stepping and not torch.is_grad_enabled()):
             return function(*operation.args, **operation.kwargs)
+        steps.wait_for_replays()
         guarded = self.book.guarded
         try:
             self.here.busy = True

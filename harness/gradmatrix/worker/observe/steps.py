@@ -104,6 +104,8 @@ class _Watch:
     here: _OfThread = field(default_factory=_OfThread)
     pauser: int | None = None
     """The thread that is making backward passes of our own."""
+    pause: threading.Lock = field(default_factory=threading.Lock)
+    """It is held for as long as that lasts."""
 
     def is_in_pass(self) -> bool:
         return self.here.passes > 0 or (threads.is_foreign() and bool(threads.waiting))
@@ -136,13 +138,26 @@ def taken() -> int:
 def paused() -> Iterator[None]:
     """For backward passes that are our own."""
     watch = _current()
-    if watch is not None:
-        watch.pauser = threading.get_ident()
-    try:
+    if watch is None:
         yield
-    finally:
-        if watch is not None:
+        return
+    with watch.pause:
+        watch.pauser = threading.get_ident()
+        try:
+            yield
+        finally:
             watch.pauser = None
+
+
+def wait_for_replays() -> None:
+    """Our own passes change torch's global settings, so the script's other threads stand still.
+
+    A thread that works for the pausing one goes on, as a replayed Function may be waiting for it.
+    """
+    watch = _watches[-1] if _watches else None
+    if watch and watch.pauser not in (None, threading.get_ident(), threads.employer()):
+        with watch.pause:
+            pass
 
 
 def resume() -> None:
