@@ -59,9 +59,11 @@ def test_an_unfit_case_is_held_back_on_request_and_a_shorter_run_loses_nothing(c
     assert refused.status == 1 and "--partial" in refused.err
     assert checkout.call("publish", "--from", tmp_path / "a", "--partial").status == 0
     assert verdicts(checkout, "carried_loss") == {Verdict.NOT_RUN}
-    results.write(tmp_path / "b", made_up(step_between_backwards=Verdict.NOT_RUN))
+    short = made_up(step_between_backwards=Verdict.NOT_RUN)
+    cases = {name: record for name, record in short.cases.items() if name != "max_pair_tie"}
+    results.write(tmp_path / "b", results.assemble(short, short.environment, cases, short.cells))
     assert checkout.call("publish", "--from", tmp_path / "b").status == 0
-    for case in ("carried_loss", "step_between_backwards"):
+    for case in ("carried_loss", "step_between_backwards", "max_pair_tie"):
         assert Verdict.NOT_RUN not in verdicts(checkout, case)
 
 

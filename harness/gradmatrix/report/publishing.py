@@ -14,6 +14,7 @@ from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import some, write_atomically
 from gradmatrix.locations import REPORTS
+from gradmatrix.observation import Observation, Outcome
 from gradmatrix.report import folder, markdown
 from gradmatrix.results import CaseRecord, Cell, Sheet, baseline, merging, renewal, sweeps
 from gradmatrix.results.sweeps import Sweep
@@ -28,6 +29,19 @@ def stale_cases(sheet: Sheet, corpus: Sequence[Case]) -> list[str]:
     return sorted(name for name in current | measured if current.get(name) != measured.get(name))
 
 
+def completed(sheet: Sheet, corpus: Sequence[Case]) -> Sheet:
+    """With `not-run` cells for the cases that it lacks, as a run without the slow ones does."""
+    lacking = [case for case in corpus if case.id not in sheet.cases]
+    seen = Observation(Outcome.UNAVAILABLE, "the run did not reach it")
+    cells = (
+        Cell.judged(case, variant, sheet.torch, sheet.device, seen)
+        for case in lacking
+        for variant in case.variants
+    )
+    records = sheet.cases | {case.id: CaseRecord.of(case) for case in lacking}
+    return results.assemble(sheet, sheet.environment, records, [*sheet.cells, *cells])
+
+
 def objections(sheet: Sheet, corpus: Sequence[Case]) -> Iterator[str]:
     """Why a sheet cannot be published. None means that it can."""
     where = f"{sheet.torch} {sheet.device}"
@@ -37,7 +51,8 @@ def objections(sheet: Sheet, corpus: Sequence[Case]) -> Iterator[str]:
         return
     if stale := stale_cases(sheet, corpus):
         yield f"{where} was not measured on the current corpus: {', '.join(stale[:5])}"
-    yield from (f"{cell.name}: {why}" for cell, why in _unfit(sheet))
+    whole = sheet if stale else on_top(sheet, corpus)
+    yield from (f"{cell.name}: {why}" for cell, why in _unfit(whole))
 
 
 def _unfit(sheet: Sheet) -> Iterator[tuple[Cell, str]]:
@@ -64,7 +79,7 @@ def held_back(sheet: Sheet) -> Sheet:
 
 
 def on_top(sheet: Sheet, corpus: Sequence[Case]) -> Sheet:
-    """With the published cells that a run cut short did not reach, if they are of the same GPU."""
+    """With the published cells that a run cut short did not reach, if they are of a like machine."""
     earlier = results.published_sheet(sheet.torch, sheet.device)
     both = merging.updated(renewal.sheet(earlier, corpus), sheet) if earlier else sheet
     return results.assemble(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
 
 from gradmatrix.scan.modules import Aliases
@@ -64,7 +64,7 @@ class Matcher:
     def find(self, pattern: Pattern) -> Found:
         """The uses that meet the first term of one of its ways."""
         found: Found = {}
-        for way in pattern.ways:
+        for way in (way for way in pattern.ways if self._candidates(way[0])):
             for use, level in self._way(way).items():
                 found[use] = max(level, found.get(use, Level.NO))
         return {use: level for use, level in found.items() if level}
@@ -115,10 +115,12 @@ class Matcher:
                 met[use] = level
         return met
 
+    def _candidates(self, term: Term) -> Sequence[Use]:
+        return self._by_key.get(key(term.name), ()) if "." in term.name else self._with_keywords
+
     def _term(self, term: Term) -> Found:
         if term not in self._found:
-            uses = self._by_key.get(key(term.name), ()) if "." in term.name else self._with_keywords
-            levels = ((use, self._level(term, use)) for use in uses)
+            levels = ((use, self._level(term, use)) for use in self._candidates(term))
             self._found[term] = {use: level for use, level in levels if level}
         return self._found[term]
 

@@ -43,7 +43,7 @@ GROUPS = {
 """Names for patterns that many entries share."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """One API, and what a use of it must have."""
 
@@ -63,7 +63,7 @@ Way = tuple[Term, ...]
 """Terms that one function must all use."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """One entry of `apis`, which is met in any of its ways."""
 

@@ -7,6 +7,7 @@ import builtins
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gradmatrix.scan.files import Unit
 from gradmatrix.scan.modules import Aliases
@@ -71,7 +72,7 @@ class Use:
         last = isinstance(self.node, ast.Attribute) and self.node.end_lineno
         return last or self.node.lineno
 
-    @property
+    @cached_property
     def position(self) -> tuple[int, int, int]:
         return self.scope.unit.cell or 0, self.line, self.node.end_col_offset or 0
 

@@ -22,7 +22,7 @@ def offered(
     else:
         # Old releases cannot drive a new GPU, which must not hold back the rest.
         sheets = [sheet for sheet in sheets if sheet.environment or sheet.device == "cpu"]
-    renewed = (renewal.sheet(sheet, corpus) for sheet in sheets)
+    renewed = (publishing.completed(renewal.sheet(sheet, corpus), corpus) for sheet in sheets)
     return [publishing.held_back(s) if partial and s.device == "cuda" else s for s in renewed]
 
 
