@@ -38,15 +38,21 @@ def _cases(corpus: Sequence[Case], folders: Sequence[Path], request: Request, pa
         sheets, complete = measure(corpus, chosen, request, None if request.no_cache else REPORTS)
         complete &= usable
     sheets = tool.offered(sheets, corpus, request, partial)
-    objections = [line for sheet in sheets for line in publishing.objections(sheet, corpus)]
+    wholes = [
+        publishing.on_top(s, corpus)
+        if s.environment and not publishing.stale_cases(s, corpus)
+        else s
+        for s in sheets
+    ]
+    objections = [line for sheet in wholes for line in publishing.objections(sheet, corpus)]
     if objections or not complete or not sheets:
         if objections and any(sheet.device == "cuda" for sheet in sheets):
             objections.append("--device cuda leaves out CPU results, and --partial unfit cases.")
         output.complain("\n  ".join(["nothing was published.", *objections]))
         return 1 if complete and sheets else 2
     changes = baseline.audit(sheets).findings
-    for sheet in sheets:
-        results.write(REPORTS, publishing.on_top(sheet, corpus))
+    for sheet in wholes:
+        results.write(REPORTS, sheet)
     if changes:
         output.say(terminal.findings(changes, sheets, heading="Verdicts that changed:"))
     output.say(terminal.summary(sheets))

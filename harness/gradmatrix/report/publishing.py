@@ -51,8 +51,7 @@ def objections(sheet: Sheet, corpus: Sequence[Case]) -> Iterator[str]:
         return
     if stale := stale_cases(sheet, corpus):
         yield f"{where} was not measured on the current corpus: {', '.join(stale[:5])}"
-    whole = sheet if stale else on_top(sheet, corpus)
-    yield from (f"{cell.name}: {why}" for cell, why in _unfit(whole))
+    yield from (f"{cell.name}: {why}" for cell, why in _unfit(sheet))
 
 
 def _unfit(sheet: Sheet) -> Iterator[tuple[Cell, str]]:
@@ -79,7 +78,7 @@ def held_back(sheet: Sheet) -> Sheet:
 
 
 def on_top(sheet: Sheet, corpus: Sequence[Case]) -> Sheet:
-    """With the published cells that a run cut short did not reach, if they are of a like machine."""
+    """With the published cells that a run cut short did not reach, if the machines are alike."""
     earlier = results.published_sheet(sheet.torch, sheet.device)
     both = merging.updated(renewal.sheet(earlier, corpus), sheet) if earlier else sheet
     return results.assemble(
