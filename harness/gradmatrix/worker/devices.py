@@ -85,8 +85,7 @@ def started() -> Iterator[str]:
     """The accelerators that this process has begun to use. Asking starts none."""
     for device in kinds():
         # MPS has no driver to start, and so no `is_initialized`.
-        asked = "is_initialized" if hasattr(_module(device), "is_initialized") else "is_available"
-        if _ask(device, asked):
+        if torch.backends.mps.is_available() if device == "mps" else _ask(device, "is_initialized"):
             yield device
 
 
