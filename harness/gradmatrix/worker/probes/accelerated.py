@@ -83,8 +83,12 @@ def judge(trial: Trial, device: str) -> Judged:
         return Judged(shown, oracles.judge(trial))
     if same:
         return compared
-    if outcome is Outcome.WRONG and _is_right(exact):
-        of_precision = oracles.judge(Trial(probe, exact)).outcome is Outcome.WRONG
-        if not of_precision or (twin and _needs_float64(trial) and probe == trial.probe):
+    if outcome is Outcome.WRONG:
+        if oracles.judge(Trial(probe, exact)).outcome is Outcome.WRONG:
+            # The precision is to blame. That is a finding only for a check of precision.
+            blamed = twin is not None and _needs_float64(trial)
+        else:
+            blamed = _is_right(exact)
+        if blamed:
             return compared
     return alone(trial, device)
