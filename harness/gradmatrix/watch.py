@@ -76,6 +76,7 @@ def watch(quiet: bool = False, verify: bool = False) -> Iterator[Watched]:
             "gradmatrix.watch needs torch in this environment. Install it, or run the script with "
             "`gradmatrix diagnose SCRIPT --torch latest`."
         ) from missing
+    from gradmatrix.worker.diagnose.check import Ending
     from gradmatrix.worker.diagnose.rehearsal import blind_spots
     from gradmatrix.worker.diagnose.session import Session
     from gradmatrix.worker.observe import steps
@@ -83,7 +84,7 @@ def watch(quiet: bool = False, verify: bool = False) -> Iterator[Watched]:
     watched, outer = Watched(), Session.current
     session = outer or Session(blind_spots(), verify=verify)
     # Inside another watch, or under the command, the block gets its share of the outer one's.
-    *_, before = outer.diagnoses(steps.taken(), cut_short=True) if outer else [Diagnosis()]
+    *_, before = outer.diagnoses(Ending(steps.taken(), True)) if outer else [Diagnosis()]
     count = None
     error: BaseException | None = None
     try:
@@ -97,7 +98,7 @@ def watch(quiet: bool = False, verify: bool = False) -> Iterator[Watched]:
         raise
     finally:
         taken = count.steps if count else steps.taken()
-        *_, after = session.diagnoses(taken, error is not None, error)
+        *_, after = session.diagnoses(Ending(taken, error is not None, error))
         watched.diagnosis = replace(
             after,
             findings=_since(before.findings, after.findings),

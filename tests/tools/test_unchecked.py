@@ -128,9 +128,10 @@ def test_checked_lists_only_what_ran(on):
 @pytest.mark.parametrize(
     ("broken", "kinds"),
     [
-        ("finite.Finite.passed", {"not-finite"}),
-        ("ledger.Ledger.found", {"gradient-misused", "parameter-not-trained"}),
-        ("verify.Verifier.waiting", {"wrong-gradient"}),
+        ("checks.not_finite.NotFinite.after_backward", {"not-finite"}),
+        ("checks.graphs_pile_up._Rounds.tick", {"graphs-pile-up"}),
+        ("ledger.Ledger.added", {"gradient-misused", "parameter-not-trained"}),
+        ("checks.wrong_gradient.WrongGradient.waiting", {"wrong-gradient"}),
     ],
 )
 def test_a_check_that_raises_costs_only_itself(on, broken, kinds):

@@ -24,7 +24,6 @@ from gradmatrix.runner.scripts import (
 )
 from gradmatrix.runner.supply import Interpreter
 from gradmatrix.worker.diagnose import text
-from gradmatrix.worker.diagnose.advice import ADVICE
 from gradmatrix.worker.diagnose.findings import Diagnosis, Finding
 from gradmatrix.worker.script import unchecked
 
@@ -59,7 +58,7 @@ def _problems(outcome: Outcome, diagnosis: Diagnosis, timeout: float) -> Iterato
 
 def _with_lesson(finding: Finding) -> Finding:
     """Where the cause has no lesson, that of a case which raises the same error."""
-    if not finding.error or ADVICE[finding.cause].lesson:
+    if not finding.error or finding.lesson:
         return finding
     cases = [
         case
@@ -106,10 +105,10 @@ def diagnose(guard: Guard, interpreter: Interpreter, script: Script, verify: boo
         "ending": outcome.ending.value,
         "steps": outcome.steps,
         "backwards": diagnosis.backwards,
-        "findings": [text.as_json(finding) for finding in diagnosis.findings],
-        "notes": [text.as_json(note) for note in diagnosis.notes],
+        "findings": list(map(asdict, diagnosis.findings)),
+        "notes": list(map(asdict, diagnosis.notes)),
         "checked": diagnosis.checked,
-        "checks": {kind.value: state for kind, state in diagnosis.checks},
+        "checks": {check.kind.value: check.state for check in diagnosis.checks},
         "verified": diagnosis.verified if verify else None,
         "unwatched": [*diagnosis.unwatched, *missed],
         "unchecked": missed,

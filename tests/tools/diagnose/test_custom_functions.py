@@ -123,12 +123,11 @@ def test_a_slow_function_leaves_time_for_the_next(diagnose):
 
 
 @pytest.mark.parametrize("release", tiered("1.4", "1.10", "2.16"))
-def test_inside_a_reentrant_checkpoint_it_is_never_passed_over(diagnose, release):
+def test_inside_a_reentrant_checkpoint_it_is_checked(diagnose, release):
     option = ", use_reentrant=True" * (release == "2.16")
     body = f"square = function(3)\ntrain(lambda y: checkpoint(lambda z: square(z) + 1, y{option}))"
     result = diagnose(body, release=release)
-    # On 1.4, backward has a thread of its own.
-    assert result.status == (2 if release == "1.4" else 1), result.text
+    assert (result.status, kinds(result)) == (1, ["wrong-gradient"]), result.text
 
 
 GROUP = """

@@ -9,8 +9,6 @@ import pytest
 from packaging.version import Version
 
 from gradmatrix.corpus import selection
-from gradmatrix.worker.diagnose.advice import ADVICE
-from gradmatrix.worker.diagnose.findings import Cause
 from support import ROOT
 
 BENCHMARK = runpy.run_path(str(ROOT / "benchmarks" / "diagnose_corpus.py"))
@@ -120,8 +118,6 @@ def test_no_fix_in_the_corpus_has_a_finding(python_of):
         assert not re.search("failed: ", str(watched["unchecked"])), task
 
 
-def test_every_cause_has_a_lesson_that_exists():
+def test_the_benchmark_names_only_cases_that_exist():
     cases = {path.stem for path in selection.corpus_paths()}
-    assert set(ADVICE) == set(Cause)
-    assert {advice.lesson for advice in ADVICE.values()} <= {*cases, None}
     assert {case for labelled in BENCHMARK["KINDS"].values() for case in labelled} <= cases

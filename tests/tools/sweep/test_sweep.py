@@ -79,7 +79,9 @@ PLANTED = {
 @pytest.mark.parametrize("release", tiered("1.4", "2.16"))
 def test_each_planted_fault_is_found_and_no_artifact(planted, release):
     answers = found(planted(" ".join(PLANTED), release=release))
-    for name, expected in PLANTED.items():
+    # Up to 1.5, backward has a thread of its own, whose number of helpers cannot be changed.
+    unreachable = {"wrong_on_threads": set()} if release == "1.4" else {}
+    for name, expected in (PLANTED | unreachable).items():
         assert answers[name] >= expected and bool(answers[name]) == bool(expected), name
 
 

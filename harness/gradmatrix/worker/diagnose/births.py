@@ -16,17 +16,23 @@ from gradmatrix.worker.diagnose.tags import Tags
 
 
 class Birth(NamedTuple):
+    """Where and when something was made, and whether it is a copy."""
+
     site: Site
     order: int
     copied: bool
 
 
 class Births:
+    """Notes each parameter, module and optimizer as it is made."""
+
     def __init__(self) -> None:
         # By id alone: whatever next has that id is born too, and takes its place.
         self._found: dict[int, Birth] = {}
         self._order = itertools.count()
         self.kept: Tags[Site] = Tags()
+        self.loaded: set[int] = set()
+        """The storages of the leaves into which values were copied, as from a checkpoint."""
 
     def of(self, made: Any) -> Birth | None:
         """None if it was made before the watch began."""

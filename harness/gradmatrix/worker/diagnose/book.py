@@ -1,83 +1,32 @@
-"""Collecting findings, with repeats folded into one, and what could not be watched."""
+"""Keeping a check that raises from harming the script, and noting what could not be watched."""
 
 from __future__ import annotations
 
 import re
 import threading
-from dataclasses import replace
-from typing import Any, Callable, Dict, Hashable, NamedTuple, Sequence
+from collections import defaultdict
+from typing import Any, Callable, Sequence
 
-from gradmatrix.worker.diagnose import memory, sites, source
-from gradmatrix.worker.diagnose.findings import Cause, Finding, Kind, Subject
-from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.diagnose import memory
+from gradmatrix.worker.diagnose.claims import Names
+from gradmatrix.worker.diagnose.findings import Kind
 from gradmatrix.worker.observe import names
 from gradmatrix.worker.script.unchecked import Part
 
-_LONGEST_MESSAGE = 1000
 _OF_TORCH = re.compile(r"'(torch[\w.]*|Tensor|Parameter|\w*Storage|\w+Backward\d*|AccumulateGrad)'")
 
 EVERY_KIND = tuple(kind for kind in Kind if kind is not Kind.WRONG)
 """Finite differences have a recording of their own."""
 NEWER_TORCH = "This torch may be newer than gradmatrix. Upgrade gradmatrix, or use --torch latest."
 
-Names = Dict[int, str]
-
-
-def message_of(error: BaseException | str) -> str:
-    text = str(error)
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} [cut]"
-
-
-class Claim(NamedTuple):
-    """A finding whose places are not spelled out yet, since it may still be withdrawn."""
-
-    kind: Kind
-    cause: Cause
-    detail: str
-    at: Site | None
-    places: dict[str, Any]
-    """Sites, by the field of `Finding` that each goes into."""
-    tensors: Sequence[Any] = ()
-    """Weak references."""
-    meant: bool = False
-    """Whether it may be deliberate."""
-
-    def spelled(self, names: Names, error: str | None = None) -> Finding:
-        alive = [t for t in map(memory.follow, self.tensors) if t is not None]
-        subjects = [Subject(names.get(id(t), "a tensor"), memory.shape(t)) for t in alive]
-        places: dict[str, Any] = {role: sites.spell(s, names) for role, s in self.places.items()}
-        at = sites.spell(self.at, names) or next(filter(None, places.values()), None)
-        left_off = self.cause is Cause.NO_GRAD and at and source.is_bare_switch(at.source)
-        return Finding(
-            self.kind,
-            Cause.LEFT_OFF if left_off else self.cause,
-            next(iter(subjects), None),
-            tuple(subjects[1:]),
-            raised=error is not None,
-            error=error and message_of(error),
-            at=at,
-            detail=self.detail,
-            **places,
-        )
-
-
-def _located(found: Finding) -> Finding:
-    if found.at:
-        return found
-    order = [found.mutated, found.saved, found.backward]
-    if found.cause is Cause.SHARED:
-        order = [found.carried, found.earlier_backward, *order]
-    elif found.cause in (Cause.REPLAYED, Cause.AUTOCAST):
-        order.insert(0, found.saved)
-    elif found.kind is Kind.CARRIED:
-        order = [found.carried, found.saved, found.backward]
-    return replace(found, at=next(filter(None, order), None))
-
 
 class Book:
+    """The checks that have failed, and the limits and unchecked parts of one run."""
+
     def __init__(self, nameless: bool = False) -> None:
         self.nameless = nameless
-        self.entries: dict[Hashable, Finding] = {}
+        self.relying: dict[type, list[Kind]] = defaultdict(list)
+        """For each class of facts, the checks that fail with it."""
         self.unwatched: dict[str, None] = {}
         self.unchecked: dict[Part, None] = {}
         self.failed: dict[Kind, str] = {}
@@ -85,15 +34,9 @@ class Book:
         self.lock = threading.RLock()
         """One thread takes notes at a time. It is never held while the script's own code runs."""
 
-    def add(self, key: Hashable, make: Callable[[Names], Finding]) -> None:
-        """`make` runs only the first time, since naming things walks the heap."""
-        if key in self.entries:
-            self.amend(key, count=self.entries[key].count + 1)
-        else:
-            self.entries[key] = make({} if self.nameless else names.names())
-
-    def amend(self, key: Hashable, **fields: Any) -> None:
-        self.entries[key] = replace(self.entries[key], **fields)
+    def names(self) -> Names:
+        """What the script calls its tensors and modules now. This walks the heap."""
+        return {} if self.nameless else names.names()
 
     def note(self, text: str) -> None:
         self.unwatched[text] = None
@@ -133,14 +76,3 @@ class Book:
         """For the notes that every check relies on. It runs unseen by the script's own modes."""
         with memory.unseen():
             return self.check(EVERY_KIND, function, *args)
-
-    def findings(self) -> tuple[Finding, ...]:
-        """What torch raised on comes first. A write that a later step located is told once."""
-        found = list(self.entries.values())
-        located = {f.saved for f in found if f.mutated}
-        found = [
-            f for f in found if f.mutated or f.kind is not Kind.CHANGED or f.saved not in located
-        ]
-        # One cycle may hold the results of several lines.
-        found = list({f.at if f.cause is Cause.CREATE_GRAPH else id(f): f for f in found}.values())
-        return tuple(sorted(map(_located, found), key=lambda finding: not finding.raised))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import collections
 import itertools
-from typing import Any, Iterable, NamedTuple, Sequence, Tuple
+from typing import Any, Hashable, Iterable, NamedTuple, Sequence, Tuple
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, operations, sites, source
 from gradmatrix.worker.diagnose.births import Births
-from gradmatrix.worker.diagnose.findings import Cause
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Place
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Bits, Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
@@ -48,7 +49,78 @@ _KEEP_A_SUM = frozenset(
 )
 
 
+class Cause(Causes):
+    """The ways in which a value leaves the graph. Several checks trace a fault back to one."""
+
+    NO_GRAD = (
+        "no-grad",
+        "frozen_model_under_no_grad",
+        "Compute this value with gradients on: move it out of the `no_grad` block, or put `with "
+        "torch.enable_grad():` around it. Setting `requires_grad` on the loss only hides the "
+        "error.",
+    )
+    LEFT_OFF = (
+        "left-off",
+        "grad_mode_left_off",
+        "Called by itself, `set_grad_enabled(False)` turns gradients off until they are turned on "
+        "again, even after its function returns. Use `with torch.no_grad():` in its place.",
+    )
+    INFERENCE = (
+        "inference",
+        "forces_in_validation",
+        "Compute this value outside `inference_mode`, which `enable_grad` does not undo. With "
+        "Lightning, pass `inference_mode=False` to the Trainer.",
+    )
+    DETACHED = (
+        "detached",
+        "loss_without_graph",
+        "If this value should train what made it, leave out `.detach()` or `.data`. If not, "
+        "freeze those parameters with `requires_grad_(False)`.",
+    )
+    ESCAPED = (
+        "escaped",
+        "loss_term_outside_torch",
+        "Autograd cannot follow a value through `.item()`, a Python number or numpy. Compute it "
+        "with torch's own operations.",
+    )
+    REWRAPPED = (
+        "rewrapped",
+        "rewrap_in_tensor",
+        "Making a new tensor of a value drops its graph. Use the value itself, and join several "
+        "with `torch.stack` or `torch.cat`.",
+    )
+    NOT_DIFFERENTIABLE = (
+        "not-differentiable",
+        "loss_without_graph",
+        "An index, a comparison or an integer has no gradient. Give the loss the scores "
+        "themselves, or a soft form such as `softmax`.",
+    )
+    FROZEN = (
+        "frozen",
+        "everything_frozen",
+        "Call `requires_grad_(True)` on the parameters that are to be trained.",
+    )
+    GRADIENT = (
+        "gradient",
+        "inner_grad_no_create_graph",
+        "A gradient has no graph of its own unless you ask for one. Take it with "
+        "`torch.autograd.grad(..., create_graph=True)`.",
+    )
+    REENTRANT = (
+        "reentrant",
+        "checkpoint_frozen_input",
+        "A reentrant checkpoint gives no gradient to its weights unless one of its inputs needs "
+        "one. Pass `use_reentrant=False`.",
+    )
+
+    def at(self, place: Place) -> Causes:
+        left_off = self is Cause.NO_GRAD and source.is_bare_switch(place.source)
+        return Cause.LEFT_OFF if left_off else self
+
+
 class Cut(NamedTuple):
+    """The point at which a value left the graph."""
+
     cause: Cause
     site: Site
     sources: int
@@ -68,6 +140,8 @@ Cuts = Tuple[Cut, ...]
 
 
 class Origin(NamedTuple):
+    """Where a tensor without a graph was made, and the cuts behind it."""
+
     site: Site
     cuts: Cuts
 
@@ -93,6 +167,8 @@ def _cause(operation: Operation) -> Cause:
 
 
 class Flow:
+    """Knows for each tensor which cuts its value has come through."""
+
     def __init__(self, bits: Bits, births: Births) -> None:
         self.bits, self.births = bits, births
         self.origins: Tags[Origin] = Tags()
@@ -102,6 +178,15 @@ class Flow:
         """Since the last backward call, the values that went out to Python or numpy."""
         self.recent: collections.deque[tuple[int, Cuts]] = collections.deque(maxlen=_MOST_RECENT)
         """The storages of the latest cut values, since `Variable(x)` makes a tensor unseen."""
+        self.in_losses: dict[Hashable, Cut] = {}
+        """The cuts of the values that came into any loss as constants."""
+
+    def reached(self, records: Sequence[Record]) -> None:
+        """A backward call is about to run these nodes."""
+        for cut in (c for record in records for c in record.cuts if c.cause is not Cause.FROZEN):
+            key = (cut.cause, cut.site.lines)
+            sources = cut.sources | self.in_losses.get(key, cut).sources
+            self.in_losses[key] = cut._replace(sources=sources)
 
     def new_round(self) -> None:
         self.escapes.clear()

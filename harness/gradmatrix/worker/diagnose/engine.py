@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory
-from gradmatrix.worker.diagnose.findings import Kind
 from gradmatrix.worker.diagnose.reach import Reach
 from gradmatrix.worker.diagnose.records import VIEW, Record
 from gradmatrix.worker.diagnose.tape import Tape
@@ -30,6 +29,8 @@ class Spoiler(NamedTuple):
 
 
 class Progress:
+    """Hooks every node of one backward call, to see which have run and what they passed on."""
+
     def __init__(self, tape: Tape, graph: Reach, creates_graph: bool) -> None:
         self.tape, self.creates_graph = tape, creates_graph
         self.waiting = dict.fromkeys(graph.records)
@@ -59,7 +60,8 @@ class Progress:
         if not VIEW.fullmatch(record.name):
             gradients = tensors_in(leaving), tensors_in(arriving)
             with memory.unseen():
-                self.tape.book.check((Kind.NOT_FINITE,), self._look, record, *gradients, saved)
+                book = self.tape.book
+                book.check(book.relying[Progress], self._look, record, *gradients, saved)
 
     def _look(
         self, record: Record, leaving: list[Tensor], arriving: list[Tensor], saved: list[Tensor]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -10,18 +10,20 @@ from gradmatrix.worker.script.unchecked import Part
 
 
 class Kind(str, Enum):
+    """The list of checks, in the order in which their findings are reported."""
+
+    ERROR = "autograd-error"
     CHANGED = "saved-tensor-changed"
     HOOK = "hook-meets-inplace"
     CARRIED = "graph-carried"
-    PILE = "graphs-pile-up"
     MIXED = "gradients-mixed"
-    CUT = "graph-cut"
-    ERROR = "autograd-error"
-    NOT_FINITE = "not-finite"
-    NOT_TRAINED = "parameter-not-trained"
-    MISUSED = "gradient-misused"
+    PILE = "graphs-pile-up"
     OVERWRITTEN = "value-overwritten"
     GRAD_NONE = "grad-is-none"
+    CUT = "graph-cut"
+    MISUSED = "gradient-misused"
+    NOT_FINITE = "not-finite"
+    NOT_TRAINED = "parameter-not-trained"
     WRONG = "wrong-gradient"
 
 
@@ -34,89 +36,36 @@ class State(str, Enum):
     FAILED = "failed"
 
 
-class Cause(str, Enum):
-    """Finer than the kind: each has its own fix and lesson."""
+@dataclass(frozen=True)
+class Wording:
+    """What the report says about one check and its findings."""
 
-    INPLACE = "inplace"
-    SLICE = "slice"
-    STEP = "step"
-    UNCOUNTED_STEP = "uncounted-step"
-    DATA_WRITE = "data-write"
-    DATA_ASSIGN = "data-assign"
-    NUMPY = "numpy"
-    FOREACH = "foreach"
-    MAX_NORM = "max-norm"
-    STATISTICS = "statistics"
-    BROADCAST = "broadcast"
-    CTX = "ctx"
-    CHECKPOINT = "checkpoint"
-    SAVED_HOOKS = "saved-hooks"
-    UNSEEN = "unseen"
-    HOOKED_INPUT = "hooked-input"
-    HOOKED_OUTPUT = "hooked-output"
-    FREED = "freed"
-    SHARED = "shared"
-    RETAINED = "retained"
-    REPLAYED = "replayed"
-    AUTOCAST = "autocast"
-    KEPT = "kept"
-    CREATE_GRAPH = "create-graph"
-    BOTH_LOSSES = "both-losses"
-    LEFT_OVER = "left-over"
-    NO_GRAD = "no-grad"
-    LEFT_OFF = "left-off"
-    INFERENCE = "inference"
-    DETACHED = "detached"
-    ESCAPED = "escaped"
-    REWRAPPED = "rewrapped"
-    NOT_DIFFERENTIABLE = "not-differentiable"
-    FROZEN = "frozen"
-    GRADIENT = "gradient"
-    CONSTANT = "constant"
-    REENTRANT = "reentrant"
-    INFERENCE_TENSOR = "inference-tensor"
-    TO_NUMPY = "to-numpy"
-    KEPT_RESULT = "kept-result"
-    LEAF_WRITE = "leaf-write"
-    VIEW_WRITE = "view-write"
-    NOT_SCALAR = "not-scalar"
-    NOT_IN_GRAPH = "not-in-graph"
-    NOT_A_LEAF = "not-a-leaf"
-    NOT_REACHED = "not-reached"
-    DDP_TWICE = "ddp-twice"
-    DDP_WAITED = "ddp-waited"
-    RECOMPUTED = "recomputed"
-    FUNCTION = "function"
-    MIXED_DTYPES = "mixed-dtypes"
-    NO_DERIVATIVE = "no-derivative"
-    UNTRACED = "untraced"
-    FORWARD = "forward"
-    BACKWARD = "backward"
-    DATA = "data"
-    DIVERGED = "diverged"
-    UPDATE = "update"
-    MADE_LATER = "made-later"
-    UNREGISTERED = "unregistered"
-    NOT_HELD = "not-held"
-    UNUSED = "unused"
-    ZERO_GRADIENT = "zero-gradient"
-    SATURATED = "saturated"
-    NO_EFFECT = "no-effect"
-    NOT_MOVING = "not-moving"
-    NO_STEP = "no-step"
-    WIPED = "wiped"
-    NOT_ZEROED = "not-zeroed"
-    CLIPPED_SCALED = "clipped-scaled"
-    CLIPPED_LATE = "clipped-late"
-    STEPPED_SCALED = "stepped-scaled"
-    BRANCH = "branch"
-    FUNCTION_GRADIENT = "function-gradient"
-    DEFECT = "defect"
-    PRECISION = "precision"
+    title: str
+    checked: str = ""
+    """Its part of the sentence that begins with "Checked"."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Its own words for some of a finding's places."""
+    always: tuple[str, ...] = ()
+    """The places that get a row even if they could not be seen."""
+    silence: str = "stayed silent."
+    """What torch did, if it did not raise."""
+    unit: str = "times"
+    """What follows a finding's count."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """How one check ended. It carries its wording, since the reader may have no torch."""
+
+    kind: Kind
+    state: State
+    wording: Wording
 
 
 @dataclass(frozen=True)
 class Line:
+    """A line of source, with its text."""
+
     file: str
     line: int
     source: str
@@ -135,14 +84,19 @@ class Place(Line):
 
 @dataclass(frozen=True)
 class Subject:
+    """A tensor that a finding is about, as the script knows it."""
+
     name: str
     shape: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault, with its cause, its lines and its fix."""
+
     kind: Kind
-    cause: Cause
+    cause: str
+    """Finer than the kind. Each cause has its own fix and lesson."""
     tensor: Subject | None = None
     other_tensors: tuple[Subject, ...] = ()
     saved: Place | None = None
@@ -161,11 +115,12 @@ class Finding:
     """The one line to look at first."""
     detail: str = ""
     lesson: str | None = None
-    """A closer one than its cause has."""
+    """The id of a case to learn from."""
     origin: Place | None = None
     used: Place | None = None
     failed: Place | None = None
     optimizer: Place | None = None
+    fix: str = ""
 
     @property
     def places(self) -> dict[str, Place]:
@@ -174,6 +129,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What a watched run came to, and how much of it was checked."""
+
     findings: tuple[Finding, ...] = ()
     unwatched: tuple[str, ...] = ()
     """The limits that this run met. They leave no part of the work without a check."""
@@ -182,7 +139,7 @@ class Diagnosis:
     unchecked: tuple[Part, ...] = ()
     notes: tuple[Finding, ...] = ()
     """What may be deliberate."""
-    checks: tuple[tuple[Kind, State], ...] = ()
+    checks: tuple[Checked, ...] = ()
     verified: int = 0
     """How many derivatives finite differences decided."""
     every_call: bool = False
@@ -190,7 +147,7 @@ class Diagnosis:
 
     @property
     def checked(self) -> list[Kind]:
-        return [kind for kind, state in self.checks if state is State.RAN]
+        return [check.kind for check in self.checks if check.state is State.RAN]
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

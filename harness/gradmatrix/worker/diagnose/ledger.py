@@ -1,4 +1,4 @@
-"""Each gradient is used once: what becomes of a `.grad` between backward and the step."""
+"""What becomes of a `.grad` between backward and the step."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, operations, sites
 from gradmatrix.worker.diagnose.births import Births
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.findings import Cause, Kind
+from gradmatrix.worker.diagnose.check import Listener
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Bits
 from gradmatrix.worker.diagnose.sites import Lines, Site
@@ -23,6 +22,8 @@ from gradmatrix.worker.diagnose.tags import Tags
 from gradmatrix.worker.observe import steps
 
 BY_HAND = "by hand"
+FEWEST_STEPS = 3
+"""Fewer steps do not tell whether a parameter is being trained."""
 _MOST_KEPT = 32
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_non_finite_check_and_unscale_"
 _LOOKS = frozenset(
@@ -54,7 +55,9 @@ _LOOKS = frozenset(
 
 
 @dataclass(eq=False)
-class Backward:
+class Contribution:
+    """What one backward call added to the gradients, and whether anything has used it."""
+
     site: Site
     scaled: bool
     used: bool = False
@@ -63,7 +66,7 @@ class Backward:
 
 @dataclass
 class Account:
-    """Of one leaf."""
+    """The history of one leaf and of its gradient."""
 
     tensor: weakref.ref[Tensor]
     checksum: int | None = None
@@ -75,17 +78,22 @@ class Account:
     written: bool = False
     """By the script's own code, after it had a gradient."""
     last_step: Site | None = None
-    latest: Backward | None = None
+    latest: Contribution | None = None
     taken: bool = False
     """Whether the script has read its gradient."""
     # What follows is about the gradient that it holds now.
-    fresh: list[Backward] = field(default_factory=list)
+    fresh: list[Contribution] = field(default_factory=list)
     stepped_by: set[Hashable] = field(default_factory=set)
     clipped: Site | None = None
     unscaled: bool = False
 
     def clear(self) -> None:
         self.fresh, self.stepped_by, self.clipped, self.unscaled = [], set(), None, False
+
+    def has_moved(self, leaf: Tensor) -> bool:
+        if self.written or self.checksum is None:
+            return True
+        return memory.checksum(leaf.detach()) != self.checksum
 
 
 def is_called_from(file: str, depth: int = 14) -> bool:
@@ -96,8 +104,10 @@ def is_called_from(file: str, depth: int = 14) -> bool:
 
 
 class Ledger:
-    def __init__(self, bits: Bits, births: Births) -> None:
-        self.bits, self.births = bits, births
+    """Keeps an account of each leaf, and knows the optimizers."""
+
+    def __init__(self, bits: Bits, births: Births, checks: Listener) -> None:
+        self.bits, self.births, self.checks = bits, births, checks
         self.trained: dict[Lines, int] = {}
         """For each backward call's line, the parameters that were stepped on its gradient."""
         self.accounts: Tags[Account] = Tags()
@@ -107,11 +117,7 @@ class Ledger:
         self.by_gradient: dict[int, list[Account]] = {}
         self.by_value: dict[int, list[Account]] = {}
         """Both by storage, which may hold several: a bucket of gradients, or an RNN's weights."""
-        self.latest: Backward | None = None
-        self.claims: dict[Hashable, Claim] = {}
-        self.counts: collections.Counter[Hashable] = collections.Counter()
-        self.early_step: Site | None = None
-        self.wipes: list[tuple[Backward, Site]] = []
+        self.latest: Contribution | None = None
         self.fed: set[int] = set()
         """The parameters whose `.grad` was filled by something else than a pass that we saw."""
         self.kept: dict[int, Any] = {}
@@ -146,26 +152,19 @@ class Ledger:
             self._held = {id(p) for o in self.all_optimizers() for p in steps.parameters_of(o)}
         return id(tensor) in self._held
 
+    def steps_of(self, optimizer: Any) -> int:
+        held = steps.parameters_of(optimizer)
+        return self.taken[id(held[0])] if held else 0
+
+    def accounts_of(self, optimizer: Any) -> list[tuple[Tensor, Account]]:
+        """Its parameters that a backward call has reached."""
+        return [(p, a) for p in steps.parameters_of(optimizer) if (a := self.accounts.get(p))]
+
     def last_step(self, tensor: Tensor) -> Site | None:
         account = self.accounts.get(tensor)
         return account.last_step if account else None
 
-    def _claim(
-        self,
-        cause: Cause,
-        detail: str,
-        at: Site,
-        places: dict[str, Any],
-        tensors: Iterable[Tensor] = (),
-    ) -> None:
-        key = (cause, at.lines[:1])
-        self.counts[key] += 1
-        if key not in self.claims:
-            self.claims[key] = Claim(
-                Kind.MISUSED, cause, detail, at, places, [weakref.ref(t) for t in tensors]
-            )
-
-    def adding(self, call: Backward, leaves: Iterable[Tensor]) -> None:
+    def adding(self, call: Contribution, leaves: Iterable[Tensor]) -> None:
         """Just before a pass reaches them."""
         if call is not self.latest:
             self.latest, self._held = call, None
@@ -224,7 +223,7 @@ class Ledger:
         for call in account.fresh if leaf is not None and self.is_held(leaf) else ():
             if not call.lost and not call.used:
                 call.lost = True
-                self.wipes = [*self.wipes[-_MOST_KEPT:], (call, sites.capture(""))]
+                self.checks.gradient_lost(call)
         account.clear()
 
     def after(self, operation: Operation, inputs: list[Tensor], targets: list[Tensor]) -> None:
@@ -259,27 +258,11 @@ class Ledger:
             self._wiped(account)
         elif operation.name in _UNSCALE:
             self._use(account)
-            if account.clipped and not account.unscaled:
-                detail = (
-                    "The gradients were clipped while the GradScaler's scale was still in them."
-                )
-                self._claim(
-                    Cause.CLIPPED_SCALED,
-                    detail,
-                    account.clipped,
-                    {"mutated": account.clipped, "used": sites.capture("unscale")},
-                )
+            self.checks.gradient_unscaled(account)
             account.unscaled = True
         elif is_called_from("clip_grad.py"):
             account.clipped = sites.capture("clipping")
-            if account.stepped_by and not account.fresh:
-                detail = "The gradients were clipped after the step had used them."
-                self._claim(
-                    Cause.CLIPPED_LATE,
-                    detail,
-                    account.clipped,
-                    {"mutated": account.clipped, "step": account.last_step},
-                )
+            self.checks.gradient_clipped(account)
         else:
             # The script edits its gradients, so what stays in them is meant to.
             account.stepped_by.clear()
@@ -304,30 +287,10 @@ class Ledger:
         key = id(next(iter(steps.parameters_of(optimizer)), optimizer))
         self.optimizer_site, self._held = self.births.site(optimizer), None
         self.taken[key] += 1
-        if self.latest is None:
-            self.early_step = site
         self._stepped(key, present, site)
 
     def _stepped(self, by: Hashable, present: list[tuple[Tensor, Account]], site: Site) -> None:
-        carried = [(p, a) for p, a in present if a.fresh and by in a.stepped_by]
-        if carried:
-            call = carried[0][1].fresh[0]
-            detail = "The gradient of one step was still there when the next one's was added to it."
-            self._claim(
-                Cause.NOT_ZEROED,
-                detail,
-                call.site,
-                {"backward": call.site, "step": site},
-                (p for p, _ in carried),
-            )
-        scaled = [
-            a.fresh[-1] for _, a in present if a.fresh and a.fresh[-1].scaled and not a.unscaled
-        ]
-        if scaled and by is not BY_HAND:
-            detail = "The step used gradients that the GradScaler's scale was still in."
-            self._claim(
-                Cause.STEPPED_SCALED, detail, site, {"backward": scaled[0].site, "step": site}
-            )
+        self.checks.gradients_applied(by, present, site)
         for parameter, account in present:
             for lines in (call.site.lines for call in account.fresh):
                 self.trained[lines] = self.trained.get(lines, 0) | self.bits.of(parameter)
@@ -335,35 +298,3 @@ class Ledger:
             account.steps += 1
             account.fresh, account.last_step, account.clipped = [], site, None
             account.stepped_by.add(by)
-        if by is not BY_HAND:
-            self._settle(site)
-
-    def _settle(self, step: Site) -> None:
-        """Only now is it known that no optimizer had a use for a gradient that was cleared."""
-        # A loss may reach two networks, and the one that it is meant for may step later.
-        awaited = {
-            call
-            for account in (self.accounts.values() if self.wipes else ())
-            if (leaf := memory.follow(account.tensor)) is not None and self.is_held(leaf)
-            for call in account.fresh
-        }
-        for call, wipe in self.wipes:
-            if not call.used and call not in awaited:
-                at = self.early_step or wipe
-                detail = "The gradient of a backward call was cleared before any step had used it."
-                self._claim(
-                    Cause.WIPED, detail, at, {"backward": call.site, "mutated": wipe, "step": step}
-                )
-        self.wipes = [(call, wipe) for call, wipe in self.wipes if call in awaited]
-
-    def found(self) -> dict[Hashable, Claim]:
-        """What happens only now and then, as when a bad batch is skipped, may be meant."""
-        often = max(2, self.steps // 2)
-        return {
-            key: claim._replace(
-                meant=self.counts[key] < often or (claim.cause is Cause.WIPED and self.hooked)
-            )
-            if claim.cause in (Cause.WIPED, Cause.NOT_ZEROED)
-            else claim
-            for key, claim in self.claims.items()
-        }

@@ -14,6 +14,8 @@ from gradmatrix.worker.observe.tensors import tensors_in
 SET_DATA, SET_GRAD, STEP, NUMPY = ".data =", ".grad =", "step", "numpy"
 
 GET_DATA, GET_GRAD, SET_REQUIRES_GRAD = ".data", ".grad", ".requires_grad ="
+HOOK_FUNCTION = "BackwardHookFunction"
+"""The custom Function through which a full backward hook passes a module's tensors."""
 ESCAPES, HOOKS = ("item", "tolist", "__float__"), ("register_hook", "retain_grad")
 
 

@@ -1,33 +1,23 @@
-"""What the tracing of every error from autograd shares."""
+"""Where an error was raised."""
 
 from __future__ import annotations
 
-import re
 import traceback
-import weakref
-from typing import Any
+from types import FrameType
+from typing import Iterator
 
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.findings import Cause, Kind
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.observe import places
 
-OF_AUTOGRAD = re.compile(
-    r"requires?[ _]grad|grad_fn|autograd|gradient|differentia|\bleaf\b|\bbackward"
-    r"|[Ii]nference (tensor|mode)"
-    r"|unscale_|inf checks|[Gg]rad[Ss]caler|view was created|is a view and|\bgrad\b|derivative"
-)
-NO_GRAPH = "The result has no graph, so there is nothing to differentiate."
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(8):
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
 
 
-def error_claim(
-    cause: Cause, detail: str, at: Site | None, tensors: Any = (), **found: Site | None
-) -> Claim:
-    kind = Kind.CUT if detail == NO_GRAPH else Kind.ERROR
-    return Claim(kind, cause, detail, at, found, [weakref.ref(t) for t in tensors])
-
-
-def frames_of(error: BaseException) -> list[Any]:
+def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     return list(traceback.walk_tb(error.__traceback__))
 
 

@@ -95,7 +95,7 @@ class Record:
     """The `Bits` of all the leaves below it."""
     packed: tuple[object, int] | None = None
     """Its checkpoint, and how many tensors that had saved once it was made."""
-    # The health checks fill in the rest.
+    # `cuts.Flow` and `facts.Facts` fill in the next six.
     cuts: Any = ()
     """Of the constants that it took."""
     hollow: Any = None
@@ -108,10 +108,8 @@ class Record:
     """By a GradScaler."""
     wide: Site | None = None
     """Where a float64 constant was made that it took beside narrower tensors."""
-    blame: Any = None
-    """For a result that is not finite."""
-    claim: Any = None
-    """To be reported if a backward call reaches it."""
+    marks: dict[object, Any] = field(default_factory=dict)
+    """What a check remembers about the node, under that check's kind."""
 
     def ancestry(self) -> Iterator[Record]:
         return graph.walk([self], lambda record: record.parents)

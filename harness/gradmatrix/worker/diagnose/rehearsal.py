@@ -1,106 +1,81 @@
-"""Checking that the watcher still sees on this torch, by planting a few silent faults.
+"""Making sure that the checks still see on this torch, by running their planted faults.
 
-The watcher reads private names, and a later torch may drop one without any error. No real
-backward pass is run here: that would start torch's threads, and CUDA, before the script does.
+The watcher reads private names, and a later torch may drop one without any error. A planted fault
+is a script that is given `torch`, a parameter `weight` of two ones, `backward` and `SGD`. The last
+two only go through the motions here: a real backward pass would start torch's threads, and CUDA,
+before the user's script does. The tests run the same scripts with the real ones.
 """
 
 from __future__ import annotations
 
 import functools
+import linecache
+import textwrap
 import warnings
 from contextlib import ExitStack
-from types import SimpleNamespace
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import operations
+from gradmatrix.worker.diagnose.check import Ending
+from gradmatrix.worker.diagnose.checks import CHECKS
 from gradmatrix.worker.diagnose.findings import Kind
+from gradmatrix.worker.diagnose.reach import reach
 from gradmatrix.worker.diagnose.session import Session
 from gradmatrix.worker.observe import steps
 from gradmatrix.worker.observe.patches import replace
 
 
-def _backward(session: Session, loss: Tensor, retain: bool = False) -> None:
-    with session.backward(steps.Backward("backward", (loss,), (), retain, False, False)):
-        pass
+def perform(script: str, backward: Callable[..., None], optimizer: Callable[..., Any]) -> None:
+    """Run a planted fault as if it were a file of the user's."""
+    text = textwrap.dedent(script)
+    file = f"<planted fault {hash(text):x}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    weight = torch.nn.Parameter(torch.ones(2, dtype=torch.float32, device="cpu"))
+    given = {"torch": torch, "weight": weight, "backward": backward, "SGD": optimizer}
+    exec(compile(text, file, "exec"), {"__name__": "planted", **given})
 
 
-def _step(session: Session, weight: Tensor) -> None:
-    weight.grad = torch.ones_like(weight)
-    with session.step(SimpleNamespace(param_groups=[{"params": [weight]}])):
-        pass
-    weight.grad = None
+def _backward(session: Session, loss: Tensor, retain_graph: bool = False) -> None:
+    with session.backward(steps.Backward("backward", (loss,), (), retain_graph, False, False)):
+        for leaf in reach([loss], ()).leaves.values():
+            leaf.grad = torch.ones_like(leaf)
 
 
-def _overwritten(forward: Callable[[Tensor], Tensor], session: Session, weight: Tensor) -> None:
-    hidden = weight + 1
-    loss = forward(hidden).sum()
-    hidden.data.mul_(2)
-    _backward(session, loss)
+class _Optimizer:
+    """Steps as SGD does. Making one of torch's own would import its compiler."""
+
+    def __init__(self, session: Session, parameters: list[Tensor], lr: float) -> None:
+        self.session, self.parameters, self.lr = session, parameters, lr
+        self.param_groups = [{"params": parameters}]
+        session.facts.ledger.kept[id(self)] = self
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def step(self) -> None:
+        with self.session.step(self), torch.no_grad():
+            for parameter in self.parameters:
+                parameter.sub_(self.lr * parameter.grad)
 
 
-class _Square(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return x * x
-
-
-def _checkpointed(x: Tensor) -> Tensor:
-    from torch.utils import checkpoint
-
-    with ExitStack() as undo:
-        # Given only CPU tensors, it looks for an accelerator, and that starts the driver.
-        if default := getattr(checkpoint, "DefaultDeviceType", None):
-            replace(undo, default, "_default_device_type", "cpu")
-        return checkpoint.checkpoint(torch.sin, x, use_reentrant=False, preserve_rng_state=False)
-
-
-def _carried(session: Session, weight: Tensor) -> None:
-    once = weight + 1
-    for _ in range(2):
-        _backward(session, (once + weight).sum(), retain=True)
-        _step(session, weight)
-
-
-def _piled(session: Session, weight: Tensor) -> None:
-    kept = []
-    for _ in range(6):
-        kept.append((weight + 1).sum())
-        _backward(session, kept[-1])
-        _step(session, weight)
-
-
-_CHANGES = "Silent changes to tensors that"
-_FAULTS: dict[str, tuple[Kind, Callable[[Session, Tensor], None]]] = {
-    f"{_CHANGES} torch's operations save": (
-        Kind.CHANGED,
-        functools.partial(_overwritten, torch.sin),
-    ),
-    f"{_CHANGES} a custom Function saves": (
-        Kind.CHANGED,
-        functools.partial(_overwritten, lambda x: _Square.apply(x)),
-    ),
-    f"{_CHANGES} a checkpoint reads": (
-        Kind.CHANGED,
-        functools.partial(_overwritten, _checkpointed),
-    ),
-    "Graphs carried from step to step": (Kind.CARRIED, _carried),
-    "Graphs piling up": (Kind.PILE, _piled),
-}
-
-
-def _missed(kind: Kind, plant: Callable[[Session, Tensor], None]) -> str | None:
+def _missed(kind: Kind, script: str) -> str | None:
     """Why the fault was not found; None if it was."""
-    session = Session(nameless=True)
+    session = Session(rehearsal=True)
     try:
         with session.watching():
-            plant(session, torch.ones(2, dtype=torch.float32, device="cpu", requires_grad=True))
+            perform(
+                script,
+                functools.partial(_backward, session),
+                functools.partial(_Optimizer, session),
+            )
     except Exception as error:
         return f"{error!r:.200}"
-    if any(finding.kind is kind for finding in session.findings()):
+    claims = session.claims(kind, Ending(session.facts.ledger.steps, cut_short=False))
+    if any(claim.kind is kind and not claim.meant for claim in claims):
         return None
     return session.book.failed.get(kind, "a planted fault of this kind was not found")
 
@@ -110,7 +85,18 @@ def blind_spots() -> tuple[tuple[Kind, str], ...]:
     """What cannot be seen on this torch. The releases before 2.0 no longer change."""
     if operations.release() < (2, 0):
         return ()
-    with warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
+    from torch.utils import checkpoint
+
+    with ExitStack() as stack, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        reasons = {name: _missed(*fault) for name, fault in _FAULTS.items()}
-    return tuple((_FAULTS[name][0], f"{name}: {why}.") for name, why in reasons.items() if why)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        # Given only CPU tensors, a checkpoint looks for an accelerator, and that starts the driver.
+        if default := getattr(checkpoint, "DefaultDeviceType", None):
+            replace(stack, default, "_default_device_type", "cpu")
+        return tuple(
+            (kind, f"{what}: {why}.")
+            for kind, check in CHECKS.items()
+            for what, script in check.planted
+            if check.rehearsed and (why := _missed(kind, script))
+        )

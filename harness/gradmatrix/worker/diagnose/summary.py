@@ -1,17 +1,17 @@
-"""Putting all that was seen together, so that one cause gives one finding."""
+"""Putting the claims of all checks together, so that one cause gives one finding."""
 
 from __future__ import annotations
 
 import functools
 import sys
 import traceback
-from typing import Sequence
+from typing import Mapping, Sequence
 
-from gradmatrix.worker.diagnose.book import Book, Claim, Names, message_of
+from gradmatrix.worker.diagnose.book import Book
+from gradmatrix.worker.diagnose.check import Check, Concern
+from gradmatrix.worker.diagnose.claims import Claim, Names
 from gradmatrix.worker.diagnose.findings import Finding, Kind
 from gradmatrix.worker.observe import names, places
-
-_OF_THE_LOOP = (Kind.MISUSED, Kind.NOT_TRAINED)
 
 
 def _names(error: BaseException | None) -> Names:
@@ -27,34 +27,41 @@ def _names(error: BaseException | None) -> Names:
 
 
 class Summary:
+    """Decides which claims are reported, in which order, and which of them only as notes."""
+
     def __init__(
-        self,
-        book: Book,
-        found: tuple[Finding, ...],
-        cause: tuple[Claim, str] | None,
-        error: BaseException | None,
+        self, book: Book, checks: Mapping[Kind, Check], error: BaseException | None
     ) -> None:
-        """`cause` is that of the `error` which ended the run."""
-        known = cause and any(each.error == message_of(cause[1]) for each in found)
-        self.book, self.found, self.cause = book, found, None if known else cause
+        """`error` is what ended the run."""
+        self.book, self.checks = book, checks
         self.names = functools.lru_cache(maxsize=None)(functools.partial(_names, error))
 
-    def _spelled(self, claim: Claim, error: str | None = None) -> list[Finding]:
-        finding = self.book.check((claim.kind,), lambda: claim.spelled(self.names(), error))
-        return [finding] if finding else []
+    def _standing(self, claims: Mapping[Kind, Sequence[Claim]]) -> list[tuple[Claim, Concern]]:
+        """Those that follow from no other. What torch raised on comes first."""
+        certain = [claim for each in claims.values() for claim in each if not claim.meant]
+        standing = [
+            (claim, Concern.GRAPH if claim.error else self.checks[claim.kind].concern)
+            for kind, each in claims.items()
+            for claim in each
+            if not self.book.check((kind,), self.checks[kind].follows, claim, certain)
+        ]
+        return sorted(standing, key=lambda pair: pair[0].error is None)
 
-    def of(self, claims: Sequence[Claim]) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
-        """The findings and the notes."""
+    def of(
+        self, claims: Mapping[Kind, Sequence[Claim]]
+    ) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
+        """The findings and the notes, from the claims of each check."""
+        findings: list[Finding] = []
         notes: list[Finding] = []
-        findings = [*(self._spelled(*self.cause) if self.cause else ()), *self.found]
-        for claim in claims:
+        standing = self._standing(claims)
+        in_graph = any(concern is Concern.GRAPH and not claim.meant for claim, concern in standing)
+        for claim, concern in standing:
+            finding = self.book.check((claim.kind,), claim.finding, self.names)
+            if finding is None:
+                continue
             lines = {(p.file, p.line) for each in findings for p in (each.at, each.mutated) if p}
-            of_the_loop = claim.kind in _OF_THE_LOOP
-            # A fault in the graph often disturbs the order of the loop, so it is mended first.
-            later = of_the_loop and bool(self.found or self.cause)
-            (notes if claim.meant or later else findings).extend(
-                finding
-                for finding in self._spelled(claim)
-                if of_the_loop or not finding.at or (finding.at.file, finding.at.line) not in lines
-            )
+            told = finding.at and (finding.at.file, finding.at.line) in lines
+            if not (told and concern is Concern.VALUES):
+                later = in_graph and concern is Concern.LOOP
+                (notes if claim.meant or later else findings).append(finding)
         return tuple(findings), tuple(notes)

@@ -10,10 +10,11 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import hooks, memory, operations, records, sites, source, writes
+from gradmatrix.worker.diagnose import memory, operations, records, sites, source, writes
 from gradmatrix.worker.diagnose.aliases import Aliases
 from gradmatrix.worker.diagnose.births import Births
 from gradmatrix.worker.diagnose.book import Book
+from gradmatrix.worker.diagnose.check import Audience
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Keeper, Record, Saved
 from gradmatrix.worker.diagnose.sites import Site
@@ -33,6 +34,8 @@ _is_transforming = getattr(torch._C, "_are_functorch_transforms_active", lambda:
 
 @dataclass
 class _Write:
+    """An operation's write, and the saved tensors that share its memory."""
+
     targets: list[Tensor]
     waiting: list[Saved]
     site: Site | None = None
@@ -55,17 +58,16 @@ class Observer:
     def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
         pass
 
-    def failed(self, operation: Operation, error: BaseException) -> None:
-        pass
-
     def glanced(self, name: str, tensor: Tensor, result: Any) -> None:
         """After `.grad`, `item` and the like, which make no tensor of their own."""
 
 
 class Tape:
+    """Runs each of the script's operations, and notes what it adds to a graph or writes to."""
+
     def __init__(self, book: Book) -> None:
         self.book, self.bits, self.births = book, records.Bits(), Births()
-        self.observer = Observer()
+        self.observer, self.checks = Observer(), Audience()
         self.caller: Callable[[Operation, Any, Any], Any] = _plainly
         self.here = ThreadState()
         self.here.watched = True
@@ -74,12 +76,9 @@ class Tape:
         self.clock = itertools.count()
         self.index = records.Index()
         self.aliases = Aliases(book, self.is_idle)
-        self.hooks = hooks.Hooks(book)
         self.has_packed = False
         self.updates: dict[int, tuple[int, Site | None]] = {}
         """For each parameter's storage, its last write."""
-        self.on_record: Callable[[Record], None] = lambda _: None
-        self.on_new_grad: Callable[[Tensor], object] = lambda _: None
 
     def is_idle(self) -> bool:
         return self.here.busy or self.retired or not self.here.watched or bool(captures.under_way)
@@ -106,9 +105,7 @@ class Tape:
                 result = self.caller(operation, function, cls)
             except RuntimeError as error:
                 self.here.busy = True
-                if hooks.FUNCTION in str(error):
-                    guarded(self.hooks.refused, operation.inputs(), error)
-                guarded(self.observer.failed, operation, error)
+                guarded(self.checks.failed, operation, error)
                 raise
             self.here.busy = True
             guarded(self._after, operation, write, result)
@@ -141,13 +138,11 @@ class Tape:
             return None
         keys = [memory.key(target) for target in targets]
         write = _Write(targets, writes.before(self.index, keys))
-        if write.waiting or any(key in self.updates or key in self.hooks.views for key in keys):
+        if write.waiting or any(key in self.updates for key in keys):
             write.site = self.here.stepping or sites.capture(operation.name)
-            for target, key in zip(targets, keys):
+            for key in keys:
                 if key in self.updates:
                     self.updates[key] = (next(self.clock), write.site)
-                if key in self.hooks.views and torch.is_grad_enabled():
-                    self.hooks.writing(target, key, write.site)
         for segment in self.here.segments:
             segment.made.update(keys)
         return write
@@ -158,9 +153,7 @@ class Tape:
             if name == operations.SET_DATA:
                 writes.reassigned(self.index, write.waiting, args[0])
             writes.after(write.waiting, write.site)
-        if name == operations.SET_GRAD:
-            self.on_new_grad(args[0])
-        elif name in _SHARING or name in ("as_tensor", "asarray"):
+        if name in _SHARING or name in ("as_tensor", "asarray"):
             self._share(operation, result)
         elif name == "detach" and args and args[0].requires_grad and not args[0].is_leaf:
             record = records.record_of(args[0].grad_fn)
@@ -355,12 +348,20 @@ class Tape:
             ):
                 record.sources |= sources
             records.attach(node, record)
-            self.on_record(record)
+            self.checks.node_made(record)
             for segment in self.here.segments[-1:]:
                 segment.records.append(record)
                 record.packed = (segment.made, segment.count())
             found.append((node, record))
         return found
+
+    def stepped(self, parameters: list[Tensor], waiting: list[Saved], site: Site) -> None:
+        """An optimizer has written to those of its parameters that had a gradient."""
+        writes.after(waiting, site)
+        update = (next(self.clock), site)
+        for parameter in parameters:
+            if parameter.grad is not None:
+                self.updates[memory.key(parameter)] = update
 
     def update_since(self, record: Record) -> Site | None:
         """The line that has changed one of the node's own parameters since it was made."""

@@ -13,7 +13,7 @@ from typing import Any, Iterator, List, Tuple
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
-from gradmatrix.worker.diagnose import hooks, memory, operations, sites
+from gradmatrix.worker.diagnose import memory, operations, sites
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.tape import COMPILED, ON_CTX, Tape
 from gradmatrix.worker.diagnose.thread_state import Segment
@@ -124,7 +124,9 @@ def _functions(tape: Tape) -> Patches:
         if tape.is_idle():
             # In backward, a reentrant checkpoint applies the Functions whose gradients count.
             return tape.caller(Operation(cls.__name__, args, kwargs), function, cls)
-        caller = sys._getframe(2).f_code.co_name if cls.__name__ == hooks.FUNCTION else None
+        caller = (
+            sys._getframe(2).f_code.co_name if cls.__name__ == operations.HOOK_FUNCTION else None
+        )
         operation = Operation(cls.__name__, args, kwargs)
         if cls.__name__ == "CheckpointFunction":
             with _segment(tape):
@@ -132,7 +134,7 @@ def _functions(tape: Tape) -> Patches:
         result = tape.run(operation, function, opaque=False, cls=cls)
         if caller:
             outputs = tensors_in([result])
-            tape.aside(tape.hooks.wrapped, outputs, caller == "setup_input_hook")
+            tape.aside(tape.checks.hook_wrapped, outputs, caller == "setup_input_hook")
         return result
 
     def note(ctx: Any, name: str, value: Any) -> None:
@@ -227,7 +229,7 @@ def _registrations(tape: Tape) -> Patches:
         def register(*args: Any, **kwargs: Any) -> Any:
             site = sites.capture(original.__name__)
             tape.aside(tape.observer.glanced, operations.HOOKS[0], None, None)
-            tape.hooks.registered[id(args[0]) if of_one else None] = site
+            tape.aside(tape.checks.hook_registered, args[0] if of_one else None, site)
             return original(*args, **kwargs)
 
         return register

@@ -1,14 +1,20 @@
-"""Findings in 80 columns, and as JSON."""
+"""A diagnosis as text, in 80 columns."""
 
 from __future__ import annotations
 
 import textwrap
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
-from gradmatrix.worker.diagnose.advice import advice_for
-from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind, Line, Place, Subject
+from gradmatrix.worker.diagnose.findings import (
+    Diagnosis,
+    Finding,
+    Line,
+    Place,
+    State,
+    Subject,
+    Wording,
+)
 from gradmatrix.worker.script.unchecked import grouped
 
 Clean = Callable[[str], str]
@@ -16,34 +22,6 @@ Clean = Callable[[str], str]
 
 _WIDTH, _MARGIN = 80, 14
 _MOST_TENSORS = 3
-_TITLES = {
-    Kind.CHANGED: "A tensor was changed after it was saved for backward",
-    Kind.HOOK: "A full backward hook met an in-place operation",
-    Kind.CARRIED: "A graph was carried into a later backward call",
-    Kind.PILE: "Graphs are piling up in memory",
-    Kind.MIXED: "An optimizer stepped on another loss's gradient too",
-    Kind.CUT: "The graph was cut, or never built",
-    Kind.ERROR: "Autograd raised an error",
-    Kind.NOT_FINITE: "A value became NaN or infinite",
-    Kind.NOT_TRAINED: "Parameters are not being trained",
-    Kind.MISUSED: "A gradient was not used exactly once, as it was computed",
-    Kind.OVERWRITTEN: "A value was changed in place before another branch read it",
-    Kind.GRAD_NONE: "A gradient that the script reads is None",
-    Kind.WRONG: "A gradient disagrees with finite differences",
-}
-_CHECKED = {
-    Kind.CHANGED: "changes to saved tensors",
-    Kind.OVERWRITTEN: "changes to values that a branch still reads",
-    Kind.HOOK: "hooks that meet in-place operations",
-    Kind.CUT: "cuts in the graph",
-    Kind.CARRIED: "graphs that are carried over",
-    Kind.PILE: "graphs that pile up",
-    Kind.NOT_FINITE: "NaN and infinities",
-    Kind.MISUSED: "that each gradient is used once",
-    Kind.MIXED: "that losses do not mix their gradients",
-    Kind.GRAD_NONE: "that each gradient which is read exists",
-    Kind.NOT_TRAINED: "that parameters get a gradient, are held by an optimizer and move",
-}
 _LABELS = {
     "origin": "made",
     "saved": "saved",
@@ -57,22 +35,6 @@ _LABELS = {
     "optimizer": "optimizer",
     "failed": "failed",
 }
-_OWN_LABELS = {
-    Kind.CUT: {"origin": "cut"},
-    Kind.WRONG: {"origin": "called"},
-    Kind.HOOK: {"saved": "wrapped"},
-    Kind.CARRIED: {"saved": "made"},
-    Kind.PILE: {"saved": "made", "backward": "kept by"},
-    Kind.MIXED: {"mutated": "added to", "backward": "other loss"},
-}
-_SILENT = {
-    Kind.HOOK: "only warned. The hook gets wrong gradients, or is never called.",
-    Kind.PILE: "stayed silent.",
-}
-
-
-def as_json(finding: Finding) -> dict[str, Any]:
-    return {**asdict(finding), **advice_for(finding)._asdict()}
 
 
 def _row(label: str, text: str) -> list[str]:
@@ -122,7 +84,7 @@ def _is_same(one: Line, other: Line) -> bool:
     return (one.file, one.line) == (other.file, other.line)
 
 
-def _rows(finding: Finding) -> Iterator[tuple[str, str]]:
+def _rows(finding: Finding, wording: Wording) -> Iterator[tuple[str, str]]:
     if finding.at:
         yield "look at", _where(finding.at)
         if not any(
@@ -133,22 +95,21 @@ def _rows(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "what", finding.detail
     if finding.tensor:
         yield "tensor", _tensors(finding)
-    labels, places = {**_LABELS, **_OWN_LABELS.get(finding.kind, {})}, finding.places
+    labels, places = {**_LABELS, **wording.labels}, finding.places
     for role, label in labels.items():
         if role in places:
             for number, text in enumerate(_place(places[role])):
                 yield "" if number else label, text
-        elif finding.kind is Kind.CHANGED and role in ("saved", "mutated"):
+        elif role in wording.always:
             yield label, "at a line that could not be seen"
     if finding.raised:
         message = (finding.error or "").partition(" Hint:")[0]
         yield "torch", "raised: " + (message if len(message) < 300 else f"{message[:300]} [cut]")
     else:
-        yield "torch", _SILENT.get(finding.kind, "stayed silent.")
-    advice = advice_for(finding)
-    yield "fix", advice.fix
-    if advice.lesson:
-        yield "lesson", f"gradmatrix show {advice.lesson}"
+        yield "torch", wording.silence
+    yield "fix", finding.fix
+    if finding.lesson:
+        yield "lesson", f"gradmatrix show {finding.lesson}"
 
 
 def _note(note: Finding) -> str:
@@ -157,7 +118,9 @@ def _note(note: Finding) -> str:
 
 
 def _checked(diagnosis: Diagnosis) -> str:
-    ran = [_CHECKED[kind] for kind in _CHECKED if kind in diagnosis.checked]
+    ran = [
+        c.wording.checked for c in diagnosis.checks if c.state is State.RAN and c.wording.checked
+    ]
     if diagnosis.verified:
         whose = "" if diagnosis.every_call else " of your custom Functions"
         ran.append(f"{counted(diagnosis.verified, 'derivative')}{whose} against finite differences")
@@ -166,12 +129,13 @@ def _checked(diagnosis: Diagnosis) -> str:
 
 
 def render(diagnosis: Diagnosis, clean: Clean) -> list[str]:
-    lines = []
+    lines, wordings = [], {check.kind: check.wording for check in diagnosis.checks}
     for number, finding in enumerate(diagnosis.findings, 1):
-        unit = "or more" if finding.kind is Kind.PILE else "times"
-        times = f" ({finding.count} {unit})" if finding.count > 1 else ""
-        lines.append(f"{number}. {_TITLES[finding.kind]}{times}")
-        lines += [line for label, text in _rows(finding) for line in _row(label, clean(text))]
+        wording = wordings[finding.kind]
+        times = f" ({finding.count} {wording.unit})" if finding.count > 1 else ""
+        lines.append(f"{number}. {wording.title}{times}")
+        for label, text in _rows(finding, wording):
+            lines += _row(label, clean(text))
         lines.append("")
     limits = {
         "Notes, on what may be deliberate:": tuple(map(_note, diagnosis.notes)),

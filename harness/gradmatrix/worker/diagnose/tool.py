@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from typing import Any, Iterator
 
+from gradmatrix.worker.diagnose.check import Ending
 from gradmatrix.worker.diagnose.rehearsal import blind_spots
 from gradmatrix.worker.diagnose.session import Session
 from gradmatrix.worker.script import execution
@@ -13,6 +14,8 @@ from gradmatrix.worker.script.job import Job
 
 
 class _Tool(Session, execution.Tool):
+    """A session that lasts as long as the script's process."""
+
     def __init__(self, job: Job) -> None:
         super().__init__(blind_spots(), verify=job.settings["verify"])
         self.limit = job.steps
@@ -26,7 +29,8 @@ class _Tool(Session, execution.Tool):
 
     def reports(self, error: BaseException | None) -> Iterator[dict[str, Any]]:
         stopped = not self.tape.here.watched or self.count.steps >= self.limit > 1
-        for diagnosis in self.diagnoses(self.count.steps, stopped or error is not None, error):
+        ending = Ending(self.count.steps, stopped or error is not None, error)
+        for diagnosis in self.diagnoses(ending):
             yield diagnosis.as_dict()
         # Or else the recording may be listed among the files that the script wrote.
         self.verifier.discard()

@@ -7,26 +7,50 @@ often meant, so only three shapes are reported: `_left_over`, `_both_reach` and 
 from __future__ import annotations
 
 import itertools
+import threading
 import weakref
 from dataclasses import dataclass, field
-from typing import Hashable
+from typing import Hashable, Iterable
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.book import Book, Names
-from gradmatrix.worker.diagnose.findings import Cause, Finding, Kind, Subject
+from gradmatrix.worker.diagnose import memory
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.claims import Causes, Claim, Names
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Subject, Wording
 from gradmatrix.worker.diagnose.records import Pass, Record
 from gradmatrix.worker.diagnose.sites import Site
-from gradmatrix.worker.diagnose.stale import Survey
+from gradmatrix.worker.diagnose.survey import Survey
+from gradmatrix.worker.observe import threads
 
 _MOST_CUTS = 8
 _MOST_LOSSES = 16
 _MOST_STEPS = 64
 
 
+class Cause(Causes):
+    """Whether the other loss's gradient came in this round, or was left from the last."""
+
+    BOTH_LOSSES = (
+        "both-losses",
+        "step_between_backwards",
+        "Give each loss its own parameters: `loss.backward(inputs=list(net.parameters()))` from "
+        "1.8, or `torch.autograd.grad`. If both losses are meant to train them, add the losses and "
+        "call backward once.",
+    )
+    LEFT_OVER = (
+        "left-over",
+        "generator_discriminator_order",
+        "Call this optimizer's `zero_grad()` just before its own loss's backward call, or limit "
+        "the other call with `inputs=`.",
+    )
+
+
 @dataclass(eq=False)
 class _Loss:
+    """One backward call, with the parameters that it reached and the steps that used it."""
+
     call: Pass
     identity: Hashable
     """The same for each micro-batch of an accumulation."""
@@ -47,6 +71,8 @@ class _Loss:
 
 @dataclass(eq=False)
 class _Step:
+    """One step, with the parameters in which it found two losses' gradients."""
+
     site: Site
     parameters: frozenset[int]
     storages: set[int] = field(default_factory=set)
@@ -55,6 +81,8 @@ class _Step:
 
 @dataclass
 class _Gradient:
+    """The losses whose gradients a parameter holds."""
+
     owner: weakref.ref[Tensor]
     version: int = 0
     losses: dict[Hashable, _Loss] = field(default_factory=dict)
@@ -101,18 +129,63 @@ def _is_untouched(leaf: Tensor, gradient: _Gradient) -> bool:
     return bool(((grad._values() if grad.is_sparse else grad) != 0).any())
 
 
-class Mixing:
-    def __init__(self, book: Book) -> None:
-        self.book = book
+class GradientsMixed(Check):
+    """Follows which losses each gradient came from, and which optimizer each loss is for."""
+
+    kind, causes, concern = Kind.MIXED, Cause, Concern.GRAPH
+    wording = Wording(
+        "An optimizer stepped on another loss's gradient too",
+        "that losses do not mix their gradients",
+        labels={"mutated": "added to", "backward": "other loss"},
+    )
+    planted = (
+        Fault(
+            "Losses that mix their gradients",
+            """
+                other = torch.nn.Parameter(weight.detach() + 1)
+                first, second = SGD([weight], lr=0.1), SGD([other], lr=0.1)
+                backward((weight * other).sum())
+                first.step()
+                backward(other.sum())
+                second.step()
+            """,
+        ),
+    )
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.running: dict[int | None, _Loss] = {}
+        """The backward calls that are under way, by thread."""
         self.gradients: dict[int, _Gradient] = {}
         self.phase: list[_Loss] = []
         self.steps: list[_Step] = []
 
-    def clear(self, leaf: Tensor) -> None:
-        self.gradients.pop(id(leaf), None)
+    def gradient_assigned(self, tensor: Tensor) -> None:
+        self.gradients.pop(id(tensor), None)
 
-    def begin(self, found: Survey) -> _Loss:
-        self.close_phase()
+    def before_backward(self, backward: Backward) -> None:
+        self.running.pop(threading.get_ident(), None)
+        if backward.accumulates:
+            loss = self.running[threading.get_ident()] = self._begin(backward.survey)
+            self._adding(loss, backward.graph.leaves)
+
+    def nested_backward(self, leaves: dict[int, Tensor]) -> None:
+        caller = threads.employer() if threads.is_foreign() else threading.get_ident()
+        if (loss := self.running.get(caller)) is not None:
+            self._adding(loss, leaves)
+
+    def after_backward(self, backward: Backward) -> None:
+        loss = self.running.pop(threading.get_ident(), None)
+        if loss is not None and backward.error is None:
+            self._added(loss)
+
+    def found(self, ending: Ending) -> Iterable[Claim]:
+        if not ending.cut_short:
+            self._close_phase()
+        return self.claims.values()
+
+    def _begin(self, found: Survey) -> _Loss:
+        self._close_phase()
         made = found.records[0].site.lines if found.records else ()
         identity, records = (found.call.site.lines, made), [weakref.ref(r) for r in found.records]
         loss = _Loss(found.call, identity, set(found.earlier.values()), records)
@@ -120,7 +193,7 @@ class Mixing:
         self.phase = [*self.phase[-_MOST_LOSSES:], loss]
         return loss
 
-    def adding(self, loss: _Loss, leaves: dict[int, Tensor]) -> None:
+    def _adding(self, loss: _Loss, leaves: dict[int, Tensor]) -> None:
         for key, leaf in leaves.items():
             if key in loss.reach:
                 continue
@@ -135,7 +208,7 @@ class Mixing:
                 gradient.losses.clear()
             gradient.losses[loss.identity] = loss
 
-    def added(self, loss: _Loss) -> None:
+    def _added(self, loss: _Loss) -> None:
         for key, gradient in list(self.gradients.items()):
             leaf = memory.follow(gradient.owner)
             if leaf is None or leaf.grad is None:
@@ -143,9 +216,11 @@ class Mixing:
             elif key in loss.reach:
                 gradient.version = leaf.grad._version
 
-    def step(self, parameters: list[Tensor], site: Site) -> None:
-        if not self.phase:
-            return
+    def before_step(self, step: Step) -> None:
+        if step.in_sight and self.phase:
+            self._stepping(step.parameters, step.site)
+
+    def _stepping(self, parameters: list[Tensor], site: Site) -> None:
         step = _Step(site, frozenset(map(id, parameters)))
         used: set[_Loss] = set()
         for parameter in parameters:
@@ -162,7 +237,7 @@ class Mixing:
             loss.owners.append(step)
         self.steps = [*self.steps[-_MOST_STEPS:], step]
 
-    def close_phase(self) -> None:
+    def _close_phase(self) -> None:
         """Only now is it known which optimizers the phase's losses were for."""
         if not self.steps:
             return
@@ -192,18 +267,9 @@ class Mixing:
         foreign: _Loss,
         parameters: list[Tensor],
     ) -> None:
-        def make(names: Names) -> Finding:
-            subjects = [
-                Subject(names.get(id(p), "a parameter"), tuple(p.shape)) for p in parameters
-            ]
-            return Finding(
-                Kind.MIXED,
-                cause,
-                next(iter(subjects), None),
-                tuple(subjects[1:]),
-                mutated=sites.spell(foreign.call.site, names),
-                backward=sites.spell(own.call.site, names),
-                step=sites.spell(step.site, names),
-            )
+        def subjects(names: Names) -> list[Subject]:
+            return [Subject(names.get(id(p), "a parameter"), tuple(p.shape)) for p in parameters]
 
-        self.book.add((Kind.MIXED, own.identity, foreign.identity), make)
+        places = {"mutated": foreign.call.site, "backward": own.call.site, "step": step.site}
+        claim = Claim(self.kind, cause, "", None, places, subjects=subjects)
+        self.claims.add((own.identity, foreign.identity), claim, self.facts.book.names)

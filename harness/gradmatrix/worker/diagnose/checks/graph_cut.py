@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+from typing import Hashable, Iterator
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.cuts import Cut, Flow
-from gradmatrix.worker.diagnose.findings import Cause, Kind
-from gradmatrix.worker.diagnose.ledger import Ledger
-from gradmatrix.worker.diagnose.parameters import FEWEST_STEPS
-from gradmatrix.worker.diagnose.reach import Reach
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.claims import Claim
+from gradmatrix.worker.diagnose.cuts import Cause, Cut, Flow
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.ledger import FEWEST_STEPS
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Lines, Site
 
@@ -35,15 +35,35 @@ def _spine(root: Record | None) -> Iterator[Record]:
             waiting += record.parents
 
 
-class Terms:
-    def __init__(self, flow: Flow, ledger: Ledger) -> None:
-        self.flow, self.ledger = flow, ledger
-        self.claims: dict[object, tuple[Claim, bool]] = {}
-        """With whether the cut value was given a gradient of its own, which the script may want."""
+class GraphCut(Check):
+    """Finds the terms of a loss whose values left the graph. `cuts.Cause` has the causes."""
+
+    kind, causes, concern, relies_on = Kind.CUT, Cause, Concern.VALUES, (Flow,)
+    wording = Wording(
+        "The graph was cut, or never built", "cuts in the graph", labels={"origin": "cut"}
+    )
+    planted = (
+        Fault(
+            "Cuts in the graph",
+            """
+                penalty = (weight * weight).detach().sum()
+                backward(weight.sum() + penalty)
+            """,
+        ),
+    )
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.flow, self.ledger = facts.flow, facts.ledger
+        self.own: set[Hashable] = set()
+        """The claims whose cut value was given a gradient of its own, which the script may want."""
         self.live: dict[Lines, list[tuple[int, list[Cut], Site]]] = {}
         """For each backward call's line, its terms' parameters and the cuts below them."""
 
-    def backward(self, outputs: Sequence[Any], graph: Reach, site: Site) -> None:
+    def before_backward(self, backward: Backward) -> None:
+        if not backward.accumulates:
+            return
+        outputs, graph, site = backward.call.outputs, backward.graph, backward.site
         for cut in (c for r in graph.records for c in r.cuts if c.cause is Cause.REENTRANT):
             self._claim(cut, _CHECKPOINT, None, site, False, False)
         own = [leaf for leaf in graph.leaves.values() if self.flow.hollow(leaf)]
@@ -76,24 +96,27 @@ class Terms:
             trained = self.ledger.trained.get(lines, 0)
             for sources, cuts, site in terms:
                 cut = next((c for c in cuts if c.sources & trained), None)
-                if cut and sources and not sources & trained and self.ledger.steps >= FEWEST_STEPS:
+                if (
+                    cut
+                    and sources
+                    and not sources & trained
+                    and cut.site.lines[:1] not in self.claims
+                ):
                     self._claim(cut, _ELSEWHERE, None, site, False, False)
 
     def _claim(
         self, cut: Cut, detail: str, used: Site | None, site: Site, own: bool, meant: bool
     ) -> None:
-        key = (Kind.CUT, cut.site.lines[:1])
-        if key not in self.claims:
-            places = {"origin": cut.site, "used": used, "backward": site}
-            self.claims[key] = (
-                Claim(Kind.CUT, cut.cause, detail, cut.line, places, meant=meant),
-                own,
-            )
+        key, places = cut.site.lines[:1], {"origin": cut.site, "used": used, "backward": site}
+        if own and key not in self.claims:
+            self.own.add(key)
+        self.claims.add(key, Claim(self.kind, cut.cause, detail, cut.line, places, meant=meant))
 
-    def found(self) -> dict[object, Claim]:
-        self._misdirected()
-        return {
-            key: claim._replace(meant=claim.meant or (own and self.ledger.hooked))
-            for key, (claim, own) in self.claims.items()
-            if not (own and self.ledger.input_reads)
-        }
+    def found(self, ending: Ending) -> Iterator[Claim]:
+        if self.ledger.steps >= FEWEST_STEPS:
+            self._misdirected()
+        for key, claim in self.claims.items():
+            if key not in self.own:
+                yield claim
+            elif not self.ledger.input_reads:
+                yield claim._replace(meant=claim.meant or self.ledger.hooked)

@@ -7,45 +7,48 @@ libraries catch many.
 from __future__ import annotations
 
 import re
-from typing import Iterator
+from typing import Iterable, Sequence
 
 import torch
 
 from gradmatrix.worker.diagnose import sites, source
-from gradmatrix.worker.diagnose.backward_errors import BackwardErrors
-from gradmatrix.worker.diagnose.births import Births
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.cuts import Flow
-from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.findings import Cause
-from gradmatrix.worker.diagnose.ledger import Ledger
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.checks import grad_is_none, parameter_not_trained
+from gradmatrix.worker.diagnose.checks.autograd_error.causes import (
+    OF_AUTOGRAD,
+    Cause,
+    error_claim,
+)
+from gradmatrix.worker.diagnose.checks.autograd_error.in_backward import BackwardErrors
+from gradmatrix.worker.diagnose.claims import Claim
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.raised import OF_AUTOGRAD, error_claim, frames_of, site_of
-from gradmatrix.worker.diagnose.reach import Reach
-from gradmatrix.worker.diagnose.reads import Reads
+from gradmatrix.worker.diagnose.raised import chain, frames_of, site_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.observe import places, steps
 from gradmatrix.worker.observe.tensors import tensors_in
 
 
-def chain(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(8):
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
+class AutogradError(Check):
+    """Remembers the cause of the latest error, in case that is the one which ends the run."""
 
+    kind, causes, concern = Kind.ERROR, Cause, Concern.GRAPH
+    wording = Wording("Autograd raised an error")
+    planted = (Fault("The causes of autograd's errors", "weight.mul_(2)"),)
+    rehearsed = False  # An error cannot pass in silence.
 
-class Errors:
-    def __init__(self, flow: Flow, births: Births, ledger: Ledger, reads: Reads) -> None:
-        self.flow, self.births, self.ledger, self.reads = flow, births, ledger, reads
-        self.of_backward = BackwardErrors(flow, births, ledger)
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.flow, self.births, self.ledger = facts.flow, facts.births, facts.ledger
+        self.of_backward = BackwardErrors(facts)
         self.latest: tuple[str, Claim] | None = None
 
     def _keep(self, error: BaseException, claim: Claim | None) -> None:
         if claim is not None:
             self.latest = (str(error), claim)
 
-    def in_operation(self, operation: Operation, error: BaseException) -> None:
+    def failed(self, operation: Operation, error: BaseException) -> None:
         self._keep(error, self._of_operation(operation, str(error)))
 
     def _of_operation(self, operation: Operation, text: str) -> Claim | None:
@@ -101,38 +104,27 @@ class Errors:
             )
         return error_claim(Cause.UNTRACED, "", site, origin=made, failed=site)
 
-    def in_backward(
-        self,
-        call: steps.Backward,
-        graph: Reach,
-        progress: Progress,
-        site: Site,
-        error: BaseException,
-    ) -> None:
-        self._keep(error, self.of_backward.cause(call, graph, progress, site, error))
+    def after_backward(self, backward: Backward) -> None:
+        if backward.error is not None:
+            self._keep(backward.error, self.of_backward.cause(backward, backward.error))
 
-    def final(self, raised: BaseException) -> tuple[Claim, str] | None:
-        """The cause of the error that ended the run, with torch's message."""
-        for error in chain(raised):
+    def found(self, ending: Ending) -> Iterable[Claim]:
+        for error in chain(ending.error):
             text = str(error)
             claim = (
                 self.latest[1] if self.latest and self.latest[0] == text else self._elsewhere(error)
             )
             if claim is not None:
-                return claim._replace(at=claim.at or site_of(error)), text
-        return None
+                return [claim._replace(at=claim.at or site_of(error), error=text)]
+        return []
+
+    def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
+        """Another check may know more about the same error."""
+        return any(other is not claim and other.error == claim.error for other in certain)
 
     def _elsewhere(self, error: BaseException) -> Claim | None:
         """It was raised by neither an operation nor a backward call."""
         text, site, frames = str(error), site_of(error), frames_of(error)
-        read = self.reads.latest
-        if (
-            "NoneType" in text
-            and read
-            and read.places["used"].lines[:1]
-            and source.feeds(read.places["used"].lines, site.lines)
-        ):
-            return read._replace(places={**read.places, "failed": site})
         variables = frames[-1][0].f_locals if frames else {}
         home = frames[-1][0].f_globals.get("__name__", "") if frames else ""
         in_torch = home.startswith(("torch", "gradmatrix"))
@@ -144,7 +136,9 @@ class Errors:
             )
             made = None if tensor is None else self.flow.made(tensor)
             detail = "This tensor is the result of an operation, and no leaf."
-            return error_claim(Cause.NOT_A_LEAF, detail, made, origin=made, failed=site)
+            return error_claim(
+                grad_is_none.Cause.NOT_A_LEAF, detail, made, origin=made, failed=site
+            )
         if "finished reduction" in text:
             ddp = next(iter(steps.instances(torch.nn.parallel.DistributedDataParallel)), None)
             last = self.ledger.latest
@@ -167,7 +161,7 @@ class Errors:
             )
         if "empty parameter list" in text:
             return error_claim(
-                Cause.UNREGISTERED,
+                parameter_not_trained.Cause.UNREGISTERED,
                 "The optimizer was given no parameter.",
                 self._unregistered(),
                 failed=site,

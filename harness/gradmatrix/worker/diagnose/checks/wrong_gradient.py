@@ -16,7 +16,7 @@ import time
 import weakref
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Callable, Hashable, Iterator, Tuple
+from typing import Any, Callable, Iterator, Tuple
 
 from gradmatrix.worker.calls import functions, layout, objects, soundness
 from gradmatrix.worker.calls.passes import Passes
@@ -24,8 +24,10 @@ from gradmatrix.worker.calls.recorder import Recorder
 from gradmatrix.worker.calls.soundness import Verdict
 from gradmatrix.worker.calls.subject import Replay
 from gradmatrix.worker.diagnose import memory, sites, source
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.findings import Cause, Kind
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.claims import Causes, Claim
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.sites import Lines, Site
 from gradmatrix.worker.observe import places, steps
@@ -40,6 +42,28 @@ _NOT_REACHED = "the run ended before its check did"
 _NOT_RECORDED = "it ran where it could not be recorded"
 _UNDECIDED = "finite differences could not tell whether it is right"
 _OVERDUE = "time ran out. Raise --timeout"
+
+
+class Cause(Causes):
+    """Whose derivative is wrong."""
+
+    FUNCTION_GRADIENT = (
+        "function-gradient",
+        "function_cached_slope",
+        "Mend the formula in `backward`, and test it with `torch.autograd.gradcheck` in float64.",
+    )
+    DEFECT = (
+        "defect",
+        None,
+        "Unless this call is outside what torch documents, it is a defect in torch. `gradmatrix "
+        "sweep --published OPERATOR` shows which releases have one.",
+    )
+    PRECISION = (
+        "precision",
+        None,
+        "The kernel for this dtype and layout is wrong, or loses precision here. Try "
+        "`.contiguous()` or a wider dtype, and see `gradmatrix sweep --published OPERATOR`.",
+    )
 
 
 class _Overdue(BaseException):
@@ -92,14 +116,37 @@ def _use_of(probe: dict[str, Any]) -> Use:
     return probe["operator"], tuple(tuple(line) for line in probe["callers"][:1] if line)
 
 
-class Verifier:
-    def __init__(self, everything: bool) -> None:
-        """Unless `everything`, only the user's own custom Functions are checked."""
-        self.everything = everything
+class WrongGradient(Check):
+    """Records calls while the script runs, and replays them when the session asks it to."""
+
+    kind, causes, concern = Kind.WRONG, Cause, Concern.VALUES
+    wording = Wording("A gradient disagrees with finite differences", labels={"origin": "called"})
+    planted = (
+        Fault(
+            "Wrong derivatives",
+            """
+                class Double(torch.autograd.Function):
+                    @staticmethod
+                    def forward(ctx, x):
+                        return 2 * x
+
+                    @staticmethod
+                    def backward(ctx, gradient):
+                        return 3 * gradient
+
+                backward(Double.apply(weight).sum())
+            """,
+        ),
+    )
+    rehearsed = False  # It needs a real backward pass.
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.everything = False
+        """Whether to check every call, and not only the user's own custom Functions."""
         self.functions: dict[str, Any] = {}
         self.classes: dict[str, Any] = {}
         self.passes: Passes | None = None
-        self.claims: dict[Hashable, Claim] = {}
         self.open: dict[Use, str] = {}
         """Why each has no answer yet. A custom Function is entered once a gradient reaches it."""
         self.answered: set[Use] = set()
@@ -231,6 +278,9 @@ class Verifier:
                 answered = len(self.answered) > before[1] and self.classes[use[0]]
                 if answered or len(self.claims) > before[0]:
                     yield True
+
+    def has_run(self, ending: Ending) -> bool:
+        return bool(self.decided)
 
     def unchecked(self) -> Iterator[Part]:
         reasons = dict(self.open)

@@ -4,29 +4,93 @@ from __future__ import annotations
 
 import functools
 import re
-import weakref
-from typing import Any, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Callable, Hashable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import memory, source
-from gradmatrix.worker.diagnose.births import Births
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.cuts import Cut
-from gradmatrix.worker.diagnose.findings import Cause, Kind
-from gradmatrix.worker.diagnose.ledger import Account, Ledger
-from gradmatrix.worker.diagnose.records import Bits, Record
+from gradmatrix.worker.diagnose import cuts, memory, source
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.checks import gradient_misused
+from gradmatrix.worker.diagnose.claims import Causes, Claim, gathered
+from gradmatrix.worker.diagnose.engine import Progress
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.ledger import FEWEST_STEPS, Ledger
+from gradmatrix.worker.diagnose.records import Record
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.observe import steps
 from gradmatrix.worker.observe.tensors import tensors_in
 
-FEWEST_STEPS = 3
 _MOST_KEPT = 2000
-_FEWEST_PASSES = 8
-"""Without a step. Fewer may be a test of the backward pass alone."""
 _FLAT = re.compile(r"(Round|Sign|Sgn|Floor|Ceil|Trunc|Softmax|LogSoftmax)Backward\d*")
 _SATURATING = re.compile(r"(Relu|Threshold|Hard\w+|\w+shrink|Clamp\w*|Sigmoid|Tanh)Backward\d*")
+
+
+class Cause(Causes):
+    """Why parameters stay as they are, where no cut in the graph is to blame."""
+
+    MADE_LATER = (
+        "made-later",
+        "model_rebuilt_after_optimizer",
+        "Make the optimizer after the last change to the model. Make layers in `__init__`, and "
+        "not in `forward`.",
+    )
+    UNREGISTERED = (
+        "unregistered",
+        "layers_in_plain_list",
+        "Keep layers in `nn.ModuleList` or `nn.ModuleDict`, and wrap a weight in `nn.Parameter` "
+        "after any `.to()` or arithmetic.",
+    )
+    NOT_HELD = (
+        "not-held",
+        "parameters_left_out",
+        "Give these parameters to an optimizer. If they are meant to stay as they are, call "
+        "`requires_grad_(False)`.",
+    )
+    UNUSED = (
+        "unused",
+        "model_rebuilt_after_optimizer",
+        "Give the optimizer the parameters of the model that computes the loss.",
+    )
+    ZERO_GRADIENT = (
+        "zero-gradient",
+        "round_zero_gradient",
+        "Rounding, a sign and a softmax over one element pass on no gradient. For a softmax, check "
+        "its `dim`. Otherwise use a smooth form, or a straight-through estimator: `x + (x.round() "
+        "- x).detach()`.",
+    )
+    SATURATED = (
+        "saturated",
+        None,
+        "Every input of this operation lies where it is flat. Scale or normalise the inputs, or "
+        "check the weights that make them.",
+    )
+    NO_EFFECT = (
+        "no-effect",
+        None,
+        "These parameters take part in the computation, but the loss does not depend on them. "
+        "Check that what they compute is not masked, multiplied by zero or indexed away, and that "
+        "each dimension means what the operation takes it to mean.",
+    )
+    NOT_MOVING = (
+        "not-moving",
+        "bf16_update_rounded_away",
+        "Check that the learning rate is not 0, and that the weights' dtype is fine enough to "
+        "hold the update.",
+    )
+
+
+_AFTER_A_CUT = (
+    Cause.UNUSED,
+    Cause.ZERO_GRADIENT,
+    Cause.SATURATED,
+    Cause.NO_EFFECT,
+    Cause.NOT_MOVING,
+)
+"""What a cut or a cleared gradient leads to."""
+_CHOSEN = (cuts.Cause.NO_GRAD, cuts.Cause.INFERENCE, cuts.Cause.DETACHED, cuts.Cause.GRADIENT)
+"""The cuts that one makes on purpose, to leave a network as it is."""
 
 
 class Modules:
@@ -67,57 +131,58 @@ def _in_init(site: Site, other: Site) -> bool:
     return source.function_at(*site.lines[-1 - shared]) == "__init__"
 
 
-def _grouped(claims: Iterable[tuple[Claim, Tensor]]) -> Iterator[Claim]:
-    alike: dict[Hashable, tuple[Claim, list[Any]]] = {}
-    for claim, tensor in claims:
-        key = (claim.cause, claim.meant, claim.at and claim.at.lines[:1])
-        alike.setdefault(key, (claim, []))[1].append(weakref.ref(tensor))
-    return (claim._replace(tensors=tensors) for claim, tensors in alike.values())
+class ParameterNotTrained(Check):
+    """Judges each parameter and each optimizer when the watch ends."""
 
+    kind, causes, concern, relies_on = Kind.NOT_TRAINED, Cause, Concern.LOOP, (Ledger, Progress)
+    wording = Wording(
+        "Parameters are not being trained",
+        "that parameters get a gradient, are held by an optimizer and move",
+    )
+    fewest_steps = FEWEST_STEPS
+    too_few_steps = f"Whether parameters are trained, which takes {FEWEST_STEPS} steps."
+    planted = (
+        Fault(
+            "Parameters that are not trained",
+            """
+                optimizer = SGD([weight], lr=0.0)
+                for _ in range(3):
+                    optimizer.zero_grad()
+                    backward(weight.sum())
+                    optimizer.step()
+            """,
+        ),
+    )
 
-class Parameters:
-    def __init__(self, bits: Bits, births: Births, ledger: Ledger) -> None:
-        self.bits, self.births, self.ledger = bits, births, ledger
-        self.cuts: dict[Hashable, Cut] = {}
-        """Those of the values that came into a loss as constants."""
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.bits, self.births, self.ledger = facts.bits, facts.births, facts.ledger
         self.wipers: dict[Hashable, tuple[Site, str, int, Cause]] = {}
         self._kept: dict[int, Any] = {}
-        self.loaded: set[int] = set()
         self.asked: set[int] = set()
         """What `autograd.grad` was asked about."""
 
-    def backward(self, records: Sequence[Record], asked: Iterable[Any]) -> None:
-        self.asked.update(
-            id(t) for t in asked if isinstance(t, torch.nn.Parameter) or self.births.kept.get(t)
-        )
-        for cut in (
-            cut for record in records for cut in record.cuts if cut.cause is not Cause.FROZEN
-        ):
-            other = self.cuts.get((cut.cause, cut.site.lines), cut)
-            self.cuts[cut.cause, cut.site.lines] = cut._replace(sources=cut.sources | other.sources)
+    def before_backward(self, backward: Backward) -> None:
+        if not backward.accumulates:
+            self.asked.update(
+                id(t)
+                for t in backward.call.inputs
+                if isinstance(t, torch.nn.Parameter) or self.births.kept.get(t)
+            )
+        elif len(self._kept) < _MOST_KEPT:
+            # The layers must outlive the function that made them, to be judged when the watch ends.
+            owners = (r.site.module() for r in backward.graph.records if r.leaves and r.site.module)
+            self._kept.update((id(module), module) for module in owners)
 
-    def keep(self, records: Sequence[Record]) -> None:
-        """The layers must outlive the function that made them, to be judged when the watch ends."""
-        owners = (r.site.module() for r in records if r.leaves and r.site.module)
-        for module in owners if len(self._kept) < _MOST_KEPT else ():
-            self._kept[id(module)] = module
-
-    def passed(self, wipers: Sequence[Record]) -> None:
-        for record in wipers:
+    def after_backward(self, backward: Backward) -> None:
+        for record in backward.progress.wipers if backward.error is None else ():
             found = (record.site, record.name, record.sources, _why_zero(record))
             self.wipers[record.site.lines, record.name] = found
-
-    def _has_moved(self, tensor: Tensor, account: Account) -> bool:
-        return (
-            account.written
-            or account.checksum is None
-            or memory.checksum(tensor.detach()) != account.checksum
-        )
 
     def _seems_meant(self, tensor: Tensor, modules: Modules) -> bool:
         """It is in eval mode, or its values come from elsewhere, as a frozen network's do."""
         birth, owner = self.births.of(tensor), modules.owners.get(id(tensor))
-        taken = birth is None or birth.copied or memory.key(tensor) in self.loaded
+        taken = birth is None or birth.copied or memory.key(tensor) in self.births.loaded
         return taken or not getattr(owner, "training", True)
 
     def _unheld(self, tensor: Tensor, idle: bool, modules: Modules) -> Claim | None:
@@ -172,11 +237,10 @@ class Parameters:
 
     def _starved(self, tensor: Tensor, optimizer: Any, idle: bool, modules: Modules) -> Claim:
         bit, made = self.bits.of(tensor), self.births.site(optimizer)
-        cuts = [cut for cut in self.cuts.values() if cut.sources & bit]
-        if cuts:
-            cut = min(cuts, key=lambda each: (each.cause is Cause.NOT_DIFFERENTIABLE, each.order))
-            chosen = cut.cause in (Cause.NO_GRAD, Cause.INFERENCE, Cause.DETACHED, Cause.GRADIENT)
-            meant = chosen and not idle and self._seems_meant(tensor, modules)
+        behind = [cut for cut in self.facts.flow.in_losses.values() if cut.sources & bit]
+        if behind:
+            cut = min(behind, key=lambda c: (c.cause is cuts.Cause.NOT_DIFFERENTIABLE, c.order))
+            meant = cut.cause in _CHOSEN and not idle and self._seems_meant(tensor, modules)
             detail = "These take part in the loss and are to be trained, but get no gradient."
             return Claim(Kind.CUT, cut.cause, detail, cut.line, {"origin": cut.site}, meant=meant)
         detail = "An optimizer holds these, but they took no part in any loss."
@@ -203,26 +267,11 @@ class Parameters:
         )
 
     def _of_optimizer(
-        self, optimizer: Any, modules: Any, complete: bool
+        self, optimizer: Any, modules: Callable[[], Modules]
     ) -> Iterator[tuple[Claim, Tensor]]:
         ledger, held = self.ledger, steps.parameters_of(optimizer)
-        made, taken = self.births.site(optimizer), ledger.taken[id(held[0])] if held else 0
-        pairs = [(p, a) for p in held if (a := ledger.accounts.get(p))]
-        if not any(account.steps for _, account in pairs) and pairs and not taken:
-            passes = max(account.passes for _, account in pairs)
-            if complete and ledger.latest and not any(self._has_moved(*pair) for pair in pairs):
-                detail = f"These got a gradient {passes} times, but their optimizer never stepped."
-                call = next((c.site for _, a in pairs for c in a.fresh), ledger.latest.site)
-                claim = Claim(
-                    Kind.MISUSED,
-                    Cause.NO_STEP,
-                    detail,
-                    call,
-                    {"backward": call, "optimizer": made},
-                    meant=passes < _FEWEST_PASSES,
-                )
-                yield from ((claim, p) for p, _ in pairs if passes > 1)
-            return
+        made, taken = self.births.site(optimizer), ledger.steps_of(optimizer)
+        pairs = ledger.accounts_of(optimizer)
         if taken < FEWEST_STEPS:
             return
         # The script may fill `.grad` itself, as from `autograd.grad` or a copy in half precision.
@@ -236,14 +285,12 @@ class Parameters:
                 yield self._starved(tensor, optimizer, not (pairs or fed), modules()), tensor
         if held and not (pairs or fed) and not any(p.requires_grad for p in held):
             detail = "An optimizer holds these, but all of them are frozen."
-            yield from (
-                (Claim(Kind.NOT_TRAINED, Cause.FROZEN, detail, made, {"optimizer": made}), p)
-                for p in held
-            )
+            claim = Claim(self.kind, cuts.Cause.FROZEN, detail, made, {"optimizer": made})
+            yield from ((claim, p) for p in held)
         stepped = [(p, a) for p, a in pairs if a.steps >= FEWEST_STEPS]
         live = [(p, a) for p, a in stepped if a.nonzero]
         yield from ((self._zeroed(p, optimizer, not live), p) for p, a in stepped if not a.nonzero)
-        if live and not any(self._has_moved(*pair) for pair in live):
+        if live and not any(account.has_moved(p) for p, account in live):
             detail = f"These had a gradient at {taken} steps, and have not moved at all."
             claim = Claim(
                 Kind.NOT_TRAINED,
@@ -254,11 +301,13 @@ class Parameters:
             )
             yield from ((claim, p) for p, _ in live)
 
-    def found(self, complete: bool) -> list[Claim]:
-        """`complete` unless an error ended the run, perhaps just before a step."""
+    def found(self, ending: Ending) -> Iterable[Claim]:
+        if self.kind in self.facts.book.failed:
+            # What parameters lack is read from the ledger, where a gap would look like a fault.
+            return ()
         ledger, modules = self.ledger, functools.lru_cache(maxsize=None)(Modules)
         optimizers = ledger.all_optimizers()
-        claims = [each for o in optimizers for each in self._of_optimizer(o, modules, complete)]
+        claims = [each for o in optimizers for each in self._of_optimizer(o, modules)]
         idle = [c for c, _ in claims if c.cause is Cause.UNUSED and not c.meant]
         loose = [(memory.follow(a.tensor), a) for a in ledger.accounts.values()]
         unheld = [
@@ -269,10 +318,20 @@ class Parameters:
             and id(tensor) not in self.asked
             and not account.written
             and not account.taken
-            if not isinstance(tensor, torch.nn.Parameter) or not self._has_moved(tensor, account)
+            if not isinstance(tensor, torch.nn.Parameter) or not account.has_moved(tensor)
             if (claim := self._unheld(tensor, bool(idle), modules()))
         ]
         if any(not claim.meant for claim, _ in unheld):
             # The optimizer's own parameters are idle because others have taken their place.
             claims = [pair for pair in claims if pair[0].cause is not Cause.UNUSED]
-        return list(_grouped([*unheld, *claims]))
+        return gathered([*unheld, *claims])
+
+    def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
+        """A NaN, a cut term of the loss or a cleared gradient leaves parameters as they are."""
+        cut = any(
+            (other.kind is Kind.CUT and "backward" in other.places)
+            or other.cause is gradient_misused.Cause.WIPED
+            for other in certain
+        )
+        spoilt = any(other.kind is Kind.NOT_FINITE for other in certain)
+        return spoilt or (cut and claim.cause in _AFTER_A_CUT)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import Iterable, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.book import Claim
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.findings import Cause, Kind
-from gradmatrix.worker.diagnose.ledger import Ledger
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.records import Bits, record_of
+from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.tags import Tags
 
@@ -24,7 +25,44 @@ _MOST_OVERFLOWS = 20
 """In a row. A GradScaler halves its scale each time, and starts at 2 ** 16."""
 
 
+class Cause(Causes):
+    """Where the first value that is not finite came from."""
+
+    FORWARD = (
+        "forward",
+        "log_of_softmax",
+        "Keep the input inside the operation's domain, or use the stable form, such as "
+        "`log_softmax` or `binary_cross_entropy_with_logits`. Skip a mean over no elements, and "
+        "keep one position of each row unmasked.",
+    )
+    BACKWARD = (
+        "backward",
+        "sqrt_of_zero",
+        "The derivative is infinite or undefined at these values. Mend the input, as in `(x + "
+        "1e-12).sqrt()`. Masking the result with `where` does not help, since 0 times infinity is "
+        "NaN.",
+    )
+    DATA = (
+        "data",
+        "nan_in_targets",
+        "Remove or fill the values that are not finite before they reach the model or the loss.",
+    )
+    DIVERGED = (
+        "diverged",
+        "learning_rate_diverges",
+        "The values grew until they overflowed. Lower the learning rate, scale the inputs, or "
+        "clip the gradients.",
+    )
+    UPDATE = (
+        "update",
+        "adam_half_epsilon",
+        "Keep the weights in float32 and use autocast. In float16, Adam's `eps` rounds to zero.",
+    )
+
+
 class Blame(NamedTuple):
+    """The operation that is to blame for a value that is not finite."""
+
     cause: Cause
     site: Site
     detail: str
@@ -51,16 +89,31 @@ def _given(tensors: Sequence[Tensor]) -> str:
     return f" It was given {', and '.join(spans)}." if spans else ""
 
 
-class Finite:
-    def __init__(self, bits: Bits, ledger: Ledger) -> None:
-        self.bits, self.ledger = bits, ledger
+def _gradients(backward: Backward) -> list[tuple[Tensor, Tensor | None]]:
+    """What was differentiated for, each with its gradient."""
+    if backward.accumulates:
+        return [(leaf, leaf.grad) for leaf in backward.graph.leaves.values()]
+    pairs = zip(backward.call.inputs, backward.call.returned)
+    return [(tensor, gradient) for tensor, gradient in pairs if isinstance(tensor, Tensor)]
+
+
+class NotFinite(Check):
+    """Follows each NaN and infinity from where it is made, and reports the first that matters."""
+
+    kind, causes, concern, relies_on = Kind.NOT_FINITE, Cause, Concern.VALUES, (Progress,)
+    wording = Wording("A value became NaN or infinite", "NaN and infinities")
+    planted = (Fault("NaN and infinities", "backward((weight - 2).log().sum())"),)
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.bits, self.ledger = facts.bits, facts.ledger
         self.blames: Tags[Blame] = Tags()
         self.claim: Claim | None = None
         self.mendable = False
         """The script may yet clean the gradients before its step, or its GradScaler skip it."""
         self.overflows = 0
 
-    def after(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
+    def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         if self.claim and not self.claim.meant:
             return
         blamed = [b for b in map(self.blames.get, inputs) if b] if self.blames else []
@@ -83,7 +136,7 @@ class Finite:
             self.blames.set(result, blame)
             record = record_of(memory.node(result))
             if record is not None:
-                record.blame = blame
+                record.marks[self.kind] = blame
 
     def _blame(
         self, operation: Operation, inputs: list[Tensor], result: Tensor, blamed: list[Blame]
@@ -127,7 +180,8 @@ class Finite:
         mask = sum(self.bits.of(t) for t in bad if t.is_leaf)
         spoilers = [each for each in progress.spoilers if each.record.sources & mask]
         for record, nan, half, given in (spoilers or progress.spoilers)[:1]:
-            earlier = record.blame or next((p.blame for p in record.parents if p.blame), None)
+            blames = (each.marks.get(self.kind) for each in (record, *record.parents))
+            earlier = next(filter(None, blames), None)
             if earlier and not earlier.meant and earlier.cause is not Cause.DATA:
                 hidden = " The loss does not show it, but the gradient does."
                 return earlier._replace(detail=earlier.detail + hidden), record.site
@@ -140,17 +194,11 @@ class Finite:
             ), earlier and earlier.site
         return None
 
-    def passed(
-        self,
-        outputs: Sequence[Any],
-        pairs: list[tuple[Tensor, Any]],
-        progress: Progress,
-        site: Site,
-        scaled: bool,
-    ) -> None:
-        """`pairs` are what was differentiated for, each with its gradient."""
-        if self.claim and not self.claim.meant:
+    def after_backward(self, backward: Backward) -> None:
+        if backward.error is not None or (self.claim and not self.claim.meant):
             return
+        call, progress, site = backward.call, backward.progress, backward.site
+        outputs, scaled = call.outputs, backward.graph.scaled
         blame = next((b for b in map(self.blames.get, outputs) if b), None)
         lost = [
             t
@@ -163,11 +211,8 @@ class Finite:
                 Cause.FORWARD, site, "The loss is not finite. That began out of sight.", True
             )
         elif not lost:
-            bad = (
-                [t for t, g in pairs if g is not None and not memory.is_finite(g)]
-                if progress.spoilers
-                else []
-            )
+            pairs = _gradients(backward) if progress.spoilers else []
+            bad = [t for t, g in pairs if g is not None and not memory.is_finite(g)]
             blame, other = (bad and self._in_backward(progress, bad)) or (None, None)
             self.mendable = True
         self.overflows = self.overflows + 1 if blame else 0
@@ -187,10 +232,18 @@ class Finite:
         if scaled:
             self.mendable = blame.overflow
 
-    def step(self, parameters: list[Tensor]) -> None:
+    def before_step(self, step: Step) -> None:
         if self.claim and self.mendable:
             self.mendable = False
-            gradients = [p.grad for p in parameters if p.grad is not None]
+            gradients = [p.grad for p in step.parameters if p.grad is not None]
             if gradients and all(map(memory.is_finite, gradients)):
                 detail = f"{self.claim.detail} The gradients were finite again at the next step."
                 self.claim = self.claim._replace(meant=True, detail=detail)
+
+    def found(self, ending: Ending) -> Iterable[Claim]:
+        return [self.claim] if self.claim else []
+
+    def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
+        """Gradients that are stepped on, but not as they were computed, make training diverge."""
+        misused = any(other.kind is Kind.MISUSED and other.cause != "no-step" for other in certain)
+        return misused and claim.cause is Cause.DIVERGED and not claim.meant

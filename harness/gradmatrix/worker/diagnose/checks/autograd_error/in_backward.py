@@ -8,13 +8,18 @@ import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import source
-from gradmatrix.worker.diagnose.births import Births
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.cuts import Flow
+from gradmatrix.worker.diagnose.check import Backward
+from gradmatrix.worker.diagnose.checks.autograd_error.causes import (
+    NO_GRAPH,
+    OF_AUTOGRAD,
+    Cause,
+    error_claim,
+)
+from gradmatrix.worker.diagnose.claims import Claim
+from gradmatrix.worker.diagnose.cuts import Cause as CutCause
 from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.findings import Cause
-from gradmatrix.worker.diagnose.ledger import Ledger
-from gradmatrix.worker.diagnose.raised import NO_GRAPH, OF_AUTOGRAD, error_claim, frames_of, site_of
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.raised import frames_of, site_of
 from gradmatrix.worker.diagnose.reach import Reach, reach
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
@@ -25,17 +30,18 @@ _NOT_OURS = re.compile(r"out of memory|allocate memory|Connection (closed|reset)
 
 
 class BackwardErrors:
-    def __init__(self, flow: Flow, births: Births, ledger: Ledger) -> None:
-        self.flow, self.births, self.ledger = flow, births, ledger
+    """Traces an error to the loss that backward was given, or to the node at which it stopped."""
 
-    def cause(
-        self,
-        call: steps.Backward,
-        graph: Reach,
-        progress: Progress,
-        site: Site,
-        error: BaseException,
-    ) -> Claim | None:
+    def __init__(self, facts: Facts) -> None:
+        self.flow, self.births, self.ledger = facts.flow, facts.births, facts.ledger
+
+    def cause(self, backward: Backward, error: BaseException) -> Claim | None:
+        call, graph, progress, site = (
+            backward.call,
+            backward.graph,
+            backward.progress,
+            backward.site,
+        )
         text = str(error)
         claim = self._at_the_start(call, graph, site, text)
         if claim is None and not _NOT_OURS.search(text):
@@ -53,7 +59,7 @@ class BackwardErrors:
                 cuts,
                 key=lambda c: (
                     bin(c.sources & held).count("1"),
-                    c.cause is not Cause.FROZEN,
+                    c.cause is not CutCause.FROZEN,
                     -c.order,
                 ),
             )
@@ -61,7 +67,7 @@ class BackwardErrors:
         made = self.flow.made(loss)
         switch = made and source.switch(made, left_off=not torch.is_grad_enabled())
         if switch is not made:
-            return error_claim(Cause.NO_GRAD, NO_GRAPH, switch, origin=made, backward=site)
+            return error_claim(CutCause.NO_GRAD, NO_GRAPH, switch, origin=made, backward=site)
         return error_claim(Cause.CONSTANT, NO_GRAPH, made or site, origin=made, backward=site)
 
     def _at_the_start(

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites, source
-from gradmatrix.worker.diagnose.births import Births
-from gradmatrix.worker.diagnose.book import Claim
-from gradmatrix.worker.diagnose.findings import Cause, Kind
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
+from gradmatrix.worker.diagnose.claims import Causes, Claim
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.diagnose.sites import Site
@@ -27,8 +28,21 @@ _MEANT = ("__setitem__", "copy_", "index_put_", "scatter_", "zero_", "fill_")
 """These fill a tensor that others are meant to read."""
 
 
+class Cause(Causes):
+    """There is one way to make this mistake."""
+
+    BRANCH = (
+        "branch",
+        "preact_relu_skip",
+        "Use the out-of-place form, such as `inplace=False`. If both branches are meant to read "
+        "the new value, assign it to the variable first.",
+    )
+
+
 @dataclass
 class _Write:
+    """An in-place operation on a tensor that other variables still hold."""
+
     site: Site
     bystanders: dict[int, tuple[int, frozenset[str]]]
     """By the id of a frame: the line of the write there, and the variables that held the tensor."""
@@ -41,12 +55,31 @@ def _holding(frame: FrameType, tensor: Tensor, names: frozenset[str]) -> Iterato
     return (name for name in names if variables.get(name) is tensor)
 
 
-class Branches:
-    def __init__(self, births: Births) -> None:
-        self.births = births
+class ValueOverwritten(Check):
+    """Remembers which variables held a tensor when it was written to, and sees who reads them."""
+
+    kind, causes, concern = Kind.OVERWRITTEN, Cause, Concern.VALUES
+    wording = Wording(
+        "A value was changed in place before another branch read it",
+        "changes to values that a branch still reads",
+    )
+    planted = (
+        Fault(
+            "Changes to values that a branch still reads",
+            """
+                hidden = weight - 2
+                branch = torch.nn.functional.relu(hidden, inplace=True)
+                backward((2 * branch + hidden).sum())
+            """,
+        ),
+    )
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
         self.writes: Tags[_Write] = Tags()
 
-    def before(self, operation: Operation, target: Tensor) -> None:
+    def writing(self, operation: Operation, targets: list[Tensor]) -> None:
+        target = targets[0]
         if memory.node(target) is None or not torch.is_grad_enabled() or operation.name in _MEANT:
             return
         found = {}
@@ -60,7 +93,7 @@ class Branches:
                 _Write(sites.capture(operation.name), found, memory.checksum(target.detach())),
             )
 
-    def after(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
+    def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         for tensor in inputs if self.writes else ():
             write = self.writes.get(tensor)
             if write and write.checksum is not None:
@@ -72,9 +105,15 @@ class Branches:
                 write.readers += 1
                 if name := self._misread(write, tensor):
                     detail = f"`{name}` was changed in place, and is then read as if it were not."
-                    at = self.births.setting(write.site, "inplace", True)
+                    at = self.facts.births.setting(write.site, "inplace", True)
                     found = {"mutated": write.site, "used": record.site}
-                    record.claim = Claim(Kind.OVERWRITTEN, Cause.BRANCH, detail, at, found)
+                    record.marks[self.kind] = Claim(self.kind, Cause.BRANCH, detail, at, found)
+
+    def before_backward(self, backward: Backward) -> None:
+        """The misreading matters only if it reaches a loss."""
+        for record in backward.graph.records:
+            if claim := record.marks.get(self.kind):
+                self.claims.add(claim.places["mutated"].lines[:1], claim)
 
     def _misread(self, write: _Write, tensor: Tensor) -> str | None:
         for frame in places.user_frames():

@@ -1,0 +1,195 @@
+"""What a check is, and the events that it can listen to."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Hashable, Iterable, NamedTuple, Sequence
+
+from torch import Tensor
+
+from gradmatrix.worker.diagnose.book import Book
+from gradmatrix.worker.diagnose.claims import Causes, Claim, Tally
+from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.operations import Operation
+from gradmatrix.worker.diagnose.records import Record
+from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.observe import steps
+from gradmatrix.worker.script.unchecked import Part
+
+if TYPE_CHECKING:
+    from gradmatrix.worker.diagnose.engine import Progress
+    from gradmatrix.worker.diagnose.facts import Facts
+    from gradmatrix.worker.diagnose.ledger import Account, Contribution
+    from gradmatrix.worker.diagnose.reach import Reach
+    from gradmatrix.worker.diagnose.survey import Survey
+
+
+@dataclass
+class Backward:
+    """A backward call of the script's, with all that is known about it."""
+
+    call: steps.Backward
+    site: Site
+    graph: Reach
+    survey: Survey
+    progress: Progress
+    error: Exception | None = None
+    """What it raised, once it is over."""
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether it adds to `.grad`, which `torch.autograd.grad` does not."""
+        return self.call.function == "backward"
+
+
+@dataclass
+class Step:
+    """An optimizer's step."""
+
+    parameters: list[Tensor]
+    site: Site
+    in_sight: bool
+    """It is not, for one, if a hook takes it in the middle of a backward call."""
+
+
+@dataclass
+class Ending:
+    """How the watch ended."""
+
+    steps: int
+    cut_short: bool
+    """The script may then have been just about to step, or to call backward."""
+    error: BaseException | None = None
+
+
+class Listener:
+    """The events of a watched run. A check overrides those that it needs."""
+
+    def node_made(self, record: Record) -> None:
+        """An operation has added a node to a graph."""
+
+    def writing(self, operation: Operation, targets: list[Tensor]) -> None:
+        """An operation is about to write to these tensors."""
+
+    def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
+        """An operation has made these results, or written to them."""
+
+    def failed(self, operation: Operation, error: BaseException) -> None:
+        """An operation has raised. The script may yet catch the error."""
+
+    def hook_registered(self, module: Any, site: Site) -> None:
+        """A module gets a backward hook. `module` is None for a hook on all modules."""
+
+    def hook_wrapped(self, views: list[Tensor], is_input: bool) -> None:
+        """A full backward hook has put these in the place of a module's inputs or outputs."""
+
+    def before_backward(self, backward: Backward) -> None:
+        """A backward call is about to run."""
+
+    def nested_backward(self, leaves: dict[int, Tensor]) -> None:
+        """A pass inside the running one, as of a reentrant checkpoint, is about to reach these."""
+
+    def after_backward(self, backward: Backward) -> None:
+        """A backward call has returned or raised."""
+
+    def gradient_missing(self, tensor: Tensor) -> None:
+        """The user's code has read this tensor's `.grad`, and got None."""
+
+    def gradient_assigned(self, tensor: Tensor) -> None:
+        """This tensor's `.grad` has been set, perhaps to None."""
+
+    def gradient_unscaled(self, account: Account) -> None:
+        """A GradScaler has taken its scale out of a gradient. The account is as it was before."""
+
+    def gradient_clipped(self, account: Account) -> None:
+        """One of torch's functions has clipped a gradient."""
+
+    def gradient_lost(self, contribution: Contribution) -> None:
+        """What a backward call gave a held parameter was cleared before anything used it."""
+
+    def gradients_applied(
+        self, by: Hashable, present: list[tuple[Tensor, Account]], site: Site
+    ) -> None:
+        """An optimizer, or an update by hand, has used these. The accounts are as before it."""
+
+    def before_step(self, step: Step) -> None:
+        """An optimizer is about to step."""
+
+    def after_step(self, step: Step) -> None:
+        """An optimizer has stepped."""
+
+
+class Fault(NamedTuple):
+    """A planted fault, which proves that a check works on this torch. `rehearsal` runs it."""
+
+    what: str
+    """What goes unchecked if it is not found."""
+    script: str
+
+
+class Concern(Enum):
+    """What a check is about, which decides whose finding gives way to whose."""
+
+    GRAPH = auto()
+    """Its findings are always reported."""
+    VALUES = auto()
+    """Its findings are left out if an earlier one has the same line."""
+    LOOP = auto()
+    """Its findings become notes beside a fault in the graph, which often disturbs the loop."""
+
+
+class Check(Listener):
+    """One kind of fault: how to find it, what to say about it, and a script that has it.
+
+    A check reads the facts and never changes them. If one of its methods raises, it has failed,
+    and the others go on.
+    """
+
+    kind: ClassVar[Kind]
+    wording: ClassVar[Wording]
+    causes: ClassVar[type[Causes]]
+    concern: ClassVar[Concern]
+    planted: ClassVar[tuple[Fault, ...]]
+    rehearsed: ClassVar[bool] = True
+    """Whether they are tried before each watch, and not only by the tests."""
+    relies_on: ClassVar[tuple[type, ...]] = ()
+    """The facts whose failure is also its own."""
+    fewest_steps: ClassVar[int] = 0
+    too_few_steps: ClassVar[str] = ""
+    """What a shorter run does not watch."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.claims = facts, Tally()
+
+    def found(self, ending: Ending) -> Iterable[Claim]:
+        """Its claims so far. It may be asked again later."""
+        return self.claims.values()
+
+    def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
+        """Whether its claim adds nothing to the certain ones of all checks, and is left out."""
+        return False
+
+    def has_run(self, ending: Ending) -> bool:
+        return ending.steps >= self.fewest_steps
+
+    def unchecked(self) -> Iterable[Part]:
+        """The parts of the script's work that it should have checked, and could not."""
+        return ()
+
+
+def _tell(book: Book, methods: list[tuple[Kind, Callable[..., None]]], *args: Any) -> None:
+    for kind, method in methods:
+        book.check((kind,), method, *args)
+
+
+class Audience(Listener):
+    """Passes each event on to the checks that listen to it."""
+
+    def admit(self, book: Book, checks: Sequence[Check]) -> None:
+        for event, default in vars(Listener).items():
+            if not event.startswith("_"):
+                listening = [c for c in checks if getattr(type(c), event) is not default]
+                methods = [(check.kind, getattr(check, event)) for check in listening]
+                setattr(self, event, functools.partial(_tell, book, methods))

@@ -1,0 +1,180 @@
+"""Each gradient is used exactly once, as it was computed."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Hashable, Iterable, Iterator, Sequence
+
+from torch import Tensor
+
+from gradmatrix.worker.diagnose import memory, sites
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.checks import not_finite
+from gradmatrix.worker.diagnose.claims import Causes, Claim, gathered
+from gradmatrix.worker.diagnose.facts import Facts
+from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.ledger import BY_HAND, Account, Contribution, Ledger
+from gradmatrix.worker.diagnose.sites import Site
+
+_MOST_LOST = 32
+_FEWEST_PASSES = 8
+"""Without a step. Fewer may be a test of the backward pass alone."""
+
+
+class Cause(Causes):
+    """The ways in which a loop gets the order of its calls wrong."""
+
+    NO_STEP = (
+        "no-step",
+        "step_never_called",
+        "Call `optimizer.step()` after backward.",
+    )
+    WIPED = (
+        "wiped",
+        "zero_grad_before_step",
+        "The order is `zero_grad()`, `backward()`, `step()`. When you accumulate, call "
+        "`zero_grad()` only after the step.",
+    )
+    NOT_ZEROED = (
+        "not-zeroed",
+        "zero_grad_missing",
+        "Call `zero_grad()` once for each step, before its first backward call.",
+    )
+    CLIPPED_SCALED = (
+        "clipped-scaled",
+        "scaler_clip_before_unscale",
+        "Call `scaler.unscale_(optimizer)` before clipping.",
+    )
+    CLIPPED_LATE = (
+        "clipped-late",
+        "clip_in_wrong_place",
+        "Clip between `backward()` and `step()`.",
+    )
+    STEPPED_SCALED = (
+        "stepped-scaled",
+        "scaler_bypassed",
+        "Call `scaler.step(optimizer)` in place of `optimizer.step()`.",
+    )
+
+
+class GradientMisused(Check):
+    """Follows each gradient from its backward call to the step that should use it."""
+
+    kind, causes, concern, relies_on = Kind.MISUSED, Cause, Concern.LOOP, (Ledger,)
+    wording = Wording(
+        "A gradient was not used exactly once, as it was computed",
+        "that each gradient is used once",
+    )
+    planted = (
+        Fault(
+            "Gradients that are used twice",
+            """
+                optimizer = SGD([weight], lr=0.1)
+                for _ in range(3):
+                    backward(weight.sum())
+                    optimizer.step()
+            """,
+        ),
+    )
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.ledger = facts.ledger
+        self.early_step: Site | None = None
+        """One that came before any backward call."""
+        self.lost: list[tuple[Contribution, Site]] = []
+        """Each with the line that cleared it."""
+
+    def _claim(
+        self,
+        cause: Cause,
+        detail: str,
+        at: Site,
+        tensors: Iterable[Tensor] = (),
+        **places: Site | None,
+    ) -> None:
+        claim = Claim(self.kind, cause, detail, at, places, [weakref.ref(t) for t in tensors])
+        self.claims.add((cause, at.lines[:1]), claim)
+
+    def gradient_lost(self, contribution: Contribution) -> None:
+        self.lost = [*self.lost[-_MOST_LOST:], (contribution, sites.capture(""))]
+
+    def gradient_unscaled(self, account: Account) -> None:
+        if (clipped := account.clipped) and not account.unscaled:
+            detail = "The gradients were clipped while the GradScaler's scale was still in them."
+            used = sites.capture("unscale")
+            self._claim(Cause.CLIPPED_SCALED, detail, clipped, mutated=clipped, used=used)
+
+    def gradient_clipped(self, account: Account) -> None:
+        if (clipped := account.clipped) and account.stepped_by and not account.fresh:
+            detail = "The gradients were clipped after the step had used them."
+            step = account.last_step
+            self._claim(Cause.CLIPPED_LATE, detail, clipped, mutated=clipped, step=step)
+
+    def gradients_applied(
+        self, by: Hashable, present: list[tuple[Tensor, Account]], site: Site
+    ) -> None:
+        carried = [(p, a) for p, a in present if a.fresh and by in a.stepped_by]
+        if carried:
+            call, tensors = carried[0][1].fresh[0].site, (p for p, _ in carried)
+            detail = "The gradient of one step was still there when the next one's was added to it."
+            self._claim(Cause.NOT_ZEROED, detail, call, tensors, backward=call, step=site)
+        scaled = [
+            a.fresh[-1] for _, a in present if a.fresh and a.fresh[-1].scaled and not a.unscaled
+        ]
+        if scaled and by is not BY_HAND:
+            detail = "The step used gradients that the GradScaler's scale was still in."
+            self._claim(Cause.STEPPED_SCALED, detail, site, backward=scaled[0].site, step=site)
+
+    def after_step(self, step: Step) -> None:
+        """Only now is it known that no optimizer had a use for a gradient that was cleared."""
+        if self.ledger.latest is None:
+            self.early_step = step.site
+        # A loss may reach two networks, and the one that it is meant for may step later.
+        awaited = {
+            call
+            for account in (self.ledger.accounts.values() if self.lost else ())
+            if (leaf := memory.follow(account.tensor)) is not None and self.ledger.is_held(leaf)
+            for call in account.fresh
+        }
+        detail = "The gradient of a backward call was cleared before any step had used it."
+        for call, line in self.lost:
+            if not call.used and call not in awaited:
+                at = self.early_step or line
+                self._claim(
+                    Cause.WIPED, detail, at, backward=call.site, mutated=line, step=step.site
+                )
+        self.lost = [(call, line) for call, line in self.lost if call in awaited]
+
+    def _never_stepped(self, optimizer: Any) -> Iterator[tuple[Claim, Tensor]]:
+        ledger, pairs = self.ledger, self.ledger.accounts_of(optimizer)
+        passes = max((account.passes for _, account in pairs), default=0)
+        if passes < 2 or not ledger.latest or ledger.steps_of(optimizer):
+            return
+        if not any(account.steps or account.has_moved(p) for p, account in pairs):
+            detail = f"These got a gradient {passes} times, but their optimizer never stepped."
+            call = next((c.site for _, a in pairs for c in a.fresh), ledger.latest.site)
+            places = {"backward": call, "optimizer": self.facts.births.site(optimizer)}
+            meant = passes < _FEWEST_PASSES
+            claim = Claim(self.kind, Cause.NO_STEP, detail, call, places, meant=meant)
+            yield from ((claim, p) for p, _ in pairs)
+
+    def found(self, ending: Ending) -> Iterator[Claim]:
+        # What happens only now and then, as when a bad batch is skipped, may be meant.
+        often = max(2, self.ledger.steps // 2)
+        for claim in self.claims.values():
+            rare = claim.cause in (Cause.WIPED, Cause.NOT_ZEROED) and claim.times < often
+            yield claim._replace(meant=rare or (claim.cause is Cause.WIPED and self.ledger.hooked))
+        # An error may have come just before the first step, and a gap in the ledger may hide one.
+        if ending.error is None and self.kind not in self.facts.book.failed:
+            optimizers = self.ledger.all_optimizers()
+            yield from gathered(pair for each in optimizers for pair in self._never_stepped(each))
+
+    def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
+        """A NaN disturbs the loop, but gradients that pile up are what makes training diverge."""
+        may_diverge = not claim.meant and claim.cause is not Cause.NO_STEP
+        return any(
+            other.kind is Kind.NOT_FINITE
+            and not (may_diverge and other.cause is not_finite.Cause.DIVERGED)
+            for other in certain
+        )

@@ -1,0 +1,104 @@
+"""What every check of `diagnose` must have, and that one file and one line make a new one."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from gradmatrix.corpus import selection
+from gradmatrix.watch import Kind
+from support import ROOT, tiered
+
+CAUSES = """
+for check in CHECKS.values():
+    found += [(cause.value, cause.lesson, cause.fix) for cause in check.causes]
+"""
+PLANTED = """
+for kind, check in CHECKS.items():
+    for fault in check.planted:
+        with suppress(RuntimeError), watch(quiet=True) as seen:
+            perform(fault.script, torch.autograd.backward, torch.optim.SGD)
+        found.append((kind, [each.kind for each in seen.findings], seen.diagnosis.unchecked))
+"""
+NEW_CHECK = """
+from gradmatrix.worker.diagnose.check import Check, Concern, Fault
+from gradmatrix.worker.diagnose.claims import Causes, Claim
+from gradmatrix.worker.diagnose.findings import Kind, Wording
+
+
+class Cause(Causes):
+    SIGN = ("sign", None, "Turn the sign around.")
+
+
+class NegativeLoss(Check):
+    kind, causes, concern = Kind.NEGATIVE, Cause, Concern.VALUES
+    wording = Wording("The loss is negative", "that the loss is positive")
+    planted = (Fault("Negative losses", "backward(-weight.sum())"),)
+
+    def before_backward(self, backward):
+        if backward.call.outputs[0].item() < 0:
+            claim = Claim(self.kind, Cause.SIGN, "", backward.site, {})
+            self.claims.add(backward.site.lines, claim)
+"""
+WITH_NEW_CHECK = """
+weight = torch.ones(2, requires_grad=True)
+for sign in (-1, 1):
+    with watch(quiet=True) as seen:
+        for _ in range(3):
+            (sign * weight.sum()).backward()
+    found.append(" ".join(str(seen).split()))
+"""
+
+
+@pytest.fixture
+def run(python_of, tmp_path):
+    def run(body, release, package=ROOT / "harness"):
+        script = tmp_path / "script.py"
+        script.write_text(
+            "import json, torch\n"
+            "from contextlib import suppress\n"
+            "from gradmatrix.watch import watch\n"
+            "from gradmatrix.worker.diagnose.checks import CHECKS\n"
+            "from gradmatrix.worker.diagnose.rehearsal import blind_spots, perform\n"
+            f"found = []\n{body}\nprint(json.dumps(found, default=str))\n"
+        )
+        variables = {"PYTHONPATH": str(package), "HOME": str(tmp_path)}
+        done = subprocess.run([python_of(release), script], env=variables, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return json.loads(done.stdout)
+
+    return run
+
+
+def test_every_cause_has_its_own_name_a_fix_and_a_lesson_that_exists(run):
+    names, lessons, fixes = zip(*run(CAUSES, "1.4"), strict=True)
+    assert len(set(names)) == len(names) and all(fixes)
+    assert set(lessons) <= {None, *(path.stem for path in selection.corpus_paths())}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["2.8", "2.16"])
+def test_each_planted_fault_is_found_by_its_check_alone_in_a_real_run(run, release):
+    found = run(PLANTED, release)
+    assert {kind for kind, _, _ in found} == {kind.value for kind in Kind}
+    assert found == [[kind, [kind], []] for kind, _, _ in found]
+
+
+@pytest.mark.slow
+def test_a_check_that_sees_nothing_is_known_before_the_watch(run):
+    deaf = "CHECKS['not-finite'].after_backward = lambda *_: None\nfound = blind_spots()"
+    ((kind, what),) = run(deaf, "2.16")
+    assert kind == "not-finite" and "was not found" in what
+
+
+@pytest.mark.parametrize("release", tiered("1.4", "2.16"))
+def test_one_file_and_one_line_add_a_check(run, release, tmp_path):
+    package = shutil.copytree(ROOT / "harness" / "gradmatrix", tmp_path / "copy" / "gradmatrix")
+    folder, last = package / "worker" / "diagnose", '    WRONG = "wrong-gradient"\n'
+    (folder / "checks" / "negative_loss.py").write_text(NEW_CHECK)
+    listed = folder / "findings.py"
+    listed.write_text(listed.read_text().replace(last, last + '    NEGATIVE = "negative-loss"\n'))
+    faulty, healthy = run(WITH_NEW_CHECK, release, package.parent)
+    assert "1. The loss is negative (3 times)" in faulty and "Turn the sign around." in faulty
+    assert "that the loss is positive" in healthy and "no findings" in healthy
