@@ -188,6 +188,14 @@ def test_a_hook_registered_by_a_library_is_traced_to_its_line(diagnose, tmp_path
     assert finding["mutated"]["module"] == "critic.1 (ReLU)"
 
 
+@pytest.mark.parametrize("release", tiered("1.4", "2.16"))
+def test_an_infinite_derivative_is_told_with_the_values_behind_it(write, tmp_path, release):
+    script = write("nn.Parameter(torch.tensor([0.0, 4.0])).pow(0.5).sum().backward()")
+    result = call("diagnose", script, "--torch", release, "--json", cwd=tmp_path)
+    (finding,) = result.json["findings"]
+    assert "had saved for it a tensor [2] of values from 0 to 4" in finding["detail"]
+
+
 def test_two_releases_are_refused(write, tmp_path):
     result = call("diagnose", write(HEALTHY), "--torch", "1.4,1.5", cwd=tmp_path)
     assert (result.status, "one release at a time" in result.text) == (2, True)

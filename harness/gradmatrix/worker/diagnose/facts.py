@@ -96,8 +96,9 @@ class Facts(Observer):
         site = sites.capture(call.function)
         self.tape.adopt(tensors_in(call.outputs), site)
         graph = reach(call.outputs, call.inputs)
-        survey = Survey(Pass(next(self.tape.clock), site, not call.retain_graph), graph.records)
+        # In this order, since the survey lets go of the saved tensors.
         progress = Progress(self.tape, graph, call.create_graph)
+        survey = Survey(Pass(next(self.tape.clock), site, not call.retain_graph), graph.records)
         backward = Backward(call, site, graph, survey, progress)
         self._keep(self.flow.reached, graph.records)
         if backward.accumulates:

@@ -84,9 +84,9 @@ def span(tensor: Tensor) -> str:
     return f"a tensor {list(tensor.shape)} of values {told}{zeros}"
 
 
-def _given(tensors: Sequence[Tensor]) -> str:
+def _given(tensors: Sequence[Tensor], lead: str = "It was given") -> str:
     spans = [span(t) for t in tensors[:3] if memory.is_readable(t)]
-    return f" It was given {', and '.join(spans)}." if spans else ""
+    return f" {lead} {', and '.join(spans)}." if spans else ""
 
 
 def _gradients(backward: Backward) -> list[tuple[Tensor, Tensor | None]]:
@@ -186,9 +186,8 @@ class NotFinite(Check):
                 hidden = " The loss does not show it, but the gradient does."
                 return earlier._replace(detail=earlier.detail + hidden), record.site
             what = "NaN" if nan else "an infinity"
-            detail = (
-                f"The derivative of {record.site.operation} made {what} in backward.{_given(given)}"
-            )
+            detail = f"The derivative of {record.site.operation} made {what} in backward."
+            detail += _given(given, "The forward pass had saved for it")
             return Blame(
                 Cause.BACKWARD, record.site, detail, nan, half=half
             ), earlier and earlier.site
