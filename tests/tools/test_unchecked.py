@@ -128,7 +128,7 @@ def test_checked_lists_only_what_ran(on):
 @pytest.mark.parametrize(
     ("broken", "kinds"),
     [
-        ("checks.not_finite.NotFinite.after_backward", {"not-finite"}),
+        ("checks.not_finite.NotFinite.found", {"not-finite"}),
         ("checks.graphs_pile_up._Rounds.tick", {"graphs-pile-up"}),
         ("ledger.Ledger.added", {"gradient-misused", "parameter-not-trained"}),
         ("checks.wrong_gradient.WrongGradient.waiting", {"wrong-gradient"}),

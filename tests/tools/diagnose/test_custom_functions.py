@@ -59,7 +59,7 @@ def train(loss, wrap=lambda net: net):
     net = wrap(torch.nn.Linear(3, 2)); optimizer = torch.optim.SGD(net.parameters(), 0.01)
     for _ in range(12):
         optimizer.zero_grad(); loss(net(torch.randn(4, 3))).mean().backward(); optimizer.step()
-def replayed(): return any("verify" in f.filename and f.name == "judge" for f in extract_stack())
+def replayed(): return any(f.name == "judge" for f in extract_stack())
 """
 FIRST = HEAD.count("\n") + 1
 
