@@ -36,3 +36,7 @@ def bytecode() -> Path:
 def bytecode_of(folder: Path) -> Path:
     """Where Python keeps the compiled files of the modules in this folder."""
     return bytecode().joinpath(*folder.parts[1:])
+
+
+LONGEST_TMPDIR = 103 - len("/torch-shm-dir-XXXXXX/manager.sock")
+"""A socket's path has at most 103 bytes on macOS, and a DataLoader's workers make such a socket."""

@@ -75,8 +75,9 @@ def _harness() -> str:
     """What shapes an observation, beyond a case's own fingerprint. Verdicts are derived afresh."""
     files = [PACKAGE / "observation.py", PACKAGE / "worker" / "devices.py"]
     files += [PACKAGE / "worker" / each for each in ("probes/accelerated.py", "observe/graph.py")]
-    files += sorted(PACKAGE.glob("worker/case/*.py"))
-    assert len(files) > 3
+    of_cases = sorted(PACKAGE.glob("worker/case/*.py"))
+    assert of_cases
+    files += of_cases
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 

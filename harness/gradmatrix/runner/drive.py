@@ -14,6 +14,7 @@ from subprocess import PIPE
 import psutil
 
 from gradmatrix.errors import UnavailableError
+from gradmatrix.locations import LONGEST_TMPDIR
 from gradmatrix.runner.process import Ceiling, last_words, started
 from gradmatrix.sizes import GB
 from gradmatrix.worker import BOOT
@@ -23,7 +24,8 @@ from gradmatrix.worker.processes import STARTUP_LIMIT
 
 # What a child holds before its function starts: torch itself, and an accelerator's driver.
 _ON_CPU, _ON_ACCELERATOR = 1 * GB, 5 * GB
-_LONGEST_TMPDIR = 103 - len("/gradmatrix-XXXXXXXX/9999/work/torch-shm-dir-XXXXXX/manager.sock")
+_CHILD_TMPDIR = "/gradmatrix-XXXXXXXX/9999/work"
+"""The form of a child's own temporary folder, below the usual one."""
 
 
 IMPORTING: Record = {"task": None}
@@ -33,7 +35,9 @@ IMPORTING: Record = {"task": None}
 def _temporary() -> str:
     """A DataLoader's workers make a socket below it, and a socket's path must be short."""
     usual = tempfile.gettempdir()
-    too_long = len(os.path.realpath(usual)) > _LONGEST_TMPDIR and sys.platform != "win32"
+    too_long = (
+        len(os.path.realpath(usual) + _CHILD_TMPDIR) > LONGEST_TMPDIR and sys.platform != "win32"
+    )
     return "/tmp" if too_long and os.access("/tmp", os.W_OK) else usual
 
 

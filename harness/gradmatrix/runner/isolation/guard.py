@@ -23,7 +23,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.locations import PACKAGE, bytecode, bytecode_of, home
+from gradmatrix.locations import LONGEST_TMPDIR, PACKAGE, bytecode, bytecode_of, home
 from gradmatrix.runner.isolation import janitor
 from gradmatrix.runner.isolation.account import Account
 from gradmatrix.runner.isolation.mirror import cache_home, mirrored, model_caches
@@ -47,8 +47,6 @@ _RUN = "run"
 _PATH_IN_A_WORD = re.compile(r"""(?<![^=,:\[{ '"])/[^,:\]}'"]*""")
 _OVERLAY_SECONDS = 60
 """A network drive that does not answer would hold the overlay up for ever."""
-_LONGEST_TMPDIR = 103 - len("/torch-shm-dir-XXXXXX/manager.sock")
-"""A socket's path has at most 103 bytes on macOS, and a DataLoader's workers make such a socket."""
 
 
 def _project(scripts: Sequence[Path]) -> list[str]:
@@ -84,7 +82,7 @@ def _check(request: Request) -> None:
 
 
 def _is_too_long(temporary: Path | str) -> bool:
-    return sys.platform != "win32" and len(os.fsencode(temporary)) > _LONGEST_TMPDIR
+    return sys.platform != "win32" and len(os.fsencode(temporary)) > LONGEST_TMPDIR
 
 
 def _shortcut(folder: Path, target: Path) -> Path:

@@ -19,15 +19,14 @@ from gradmatrix.results.changes import Group, Pair
 from gradmatrix.runner.scripts import encodable
 from gradmatrix.tools.upgrade import headline, totals
 from gradmatrix.tools.upgrade.review import Review
-from gradmatrix.tools.upgrade.rows import Row, Section, calls, cases, operators
+from gradmatrix.tools.upgrade.rows import Row, Section, calls, cases, listing, operators
 
 _MOST_PLACES, _MOST_LISTED = 3, 10
 
 
 def _notes(part: str, notes: Iterable[tuple[str, str]], most: int | None) -> Iterator[Section]:
     rows = [Row(name, Group.OTHER, (), plain(text, 400)) for name, text in notes]
-    if rows:
-        yield Section(part, "", (), rows[:most], len(rows) - len(rows[:most]))
+    yield from listing(part, rows, most)
 
 
 def _sections(review: Review, everything: bool, hidden_too: bool = False) -> Iterator[Section]:

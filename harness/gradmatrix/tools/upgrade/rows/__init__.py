@@ -49,3 +49,9 @@ class Section:
     left_out: int = 0
     is_aside: bool = False
     """Whether Markdown folds its part away."""
+
+
+def listing(part: str, rows: Sequence[Row], most: int | None) -> list[Section]:
+    """A section with a line for each of the first rows, or no section if there are none."""
+    shown = rows[:most]
+    return [Section(part, "", listed=shown, left_out=len(rows) - len(shown))] if rows else []

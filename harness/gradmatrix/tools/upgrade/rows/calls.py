@@ -17,7 +17,7 @@ from gradmatrix.report.terminal import Detail
 from gradmatrix.results.changes import Group
 from gradmatrix.runner.scripts import Line, encodable
 from gradmatrix.tools.upgrade.review import Review
-from gradmatrix.tools.upgrade.rows import Row, Section, Story, cases
+from gradmatrix.tools.upgrade.rows import Row, Section, Story, cases, listing
 from gradmatrix.tools.upgrade.script import known
 from gradmatrix.tools.upgrade.script.check import REGRESSIONS, Call
 
@@ -110,8 +110,7 @@ def sections(review: Review, most: int | None) -> Iterator[Section]:
         Row(some(listed, most or len(listed)), Group.OTHER, (), f"{plain(reason, 300)}.")
         for reason, listed in by_reason.items()
     ]
-    if rows:
-        yield Section("Not replayed", "", (), rows[:most], len(rows) - len(rows[:most]))
+    yield from listing("Not replayed", rows, most)
 
 
 def _at(place: Line | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from gradmatrix.report import evidence, lesson, remedies, table
 from gradmatrix.report.terminal import Detail
 from gradmatrix.results.changes import REGRESSIONS, Change, Group
 from gradmatrix.tools.upgrade.review import HEADINGS, SECTIONS, Reach, Review
-from gradmatrix.tools.upgrade.rows import Row, Section, Story
+from gradmatrix.tools.upgrade.rows import Row, Section, Story, listing
 from gradmatrix.verdict import FAILING, WRONG, Verdict
 
 
@@ -110,9 +110,7 @@ def standing(review: Review, most: int | None) -> Iterator[Section]:
             state = f"{pair.new.verdict} on {'both' if alike else pair.new.torch}"
             found[pair.case] = Row(pair.case, Group.OTHER, (), state, places)
     rows = sorted(found.values(), key=lambda r: (-review.cases[r.name].hints.common, len(r.places)))
-    if rows:
-        part, shown = "Not a measured change, but it fails and may apply", rows[:most]
-        yield Section(part, "", listed=shown, left_out=len(rows) - len(shown))
+    yield from listing("Not a measured change, but it fails and may apply", rows, most)
 
 
 def _fields(review: Review, change: Change) -> dict[str, Any]:
