@@ -140,7 +140,8 @@ def measure(
                         if earlier and not earlier.environment.is_like(found):
                             raise GradmatrixError(
                                 f"the earlier sweep of {subject} comes from another build, GPU or "
-                                "driver, so this one cannot add to it. Sweep everything afresh."
+                                "driver, so this one cannot add to it. To sweep everything again, "
+                                "leave out --resume, or give --no-cache to publish."
                             )
                         found = found.joined(earlier.environment if earlier else None)
                         sweep, measured = Sweep(FORMAT, str(target), device, found, {}, mode), True

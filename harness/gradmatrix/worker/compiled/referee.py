@@ -13,8 +13,8 @@ from gradmatrix.worker.case.tolerances import precision
 from gradmatrix.worker.compiled import nodes
 from gradmatrix.worker.compiled.sample import GRADIENT, RESULT, Answer, Sample, generator_states
 from gradmatrix.worker.observe.tensors import tensors_in
+from gradmatrix.worker.probes.referee import AGAINST_EAGER, HALF
 from gradmatrix.worker.probes.subject import Numbers, numbers
-from gradmatrix.worker.trials.referee import AGAINST_EAGER, HALF
 
 Key = Tuple[str, int]
 """Names one result or one gradient in an `Answer`."""
