@@ -11,11 +11,11 @@ from gradmatrix.observation import Raised, Warned
 from gradmatrix.report import remedies, scoring, table
 from gradmatrix.report.histories import History
 from gradmatrix.report.remedies import Remedy
-from gradmatrix.report.table import Block, Row
+from gradmatrix.report.table import MEASURED, Block, Row
 from gradmatrix.results import Cell, Sheet
 from gradmatrix.search import messages, operators, paste, ranking, words
 from gradmatrix.search.index import Advice, Cause, Index, Message, Operator, Rules
-from gradmatrix.verdict import RIGHT, UNMEASURED, WRONG, Kind
+from gradmatrix.verdict import RIGHT, WRONG, Kind
 from gradmatrix.worker.modes.table import EAGER
 
 _ENOUGH, _AGAINST = "(?#enough)", "(?#against)"
@@ -38,10 +38,11 @@ _EXPERIMENTS = {
 
 
 def _experiment(case: Case, block: Block) -> str:
-    """A script that raises needs none."""
-    is_silent = any(span.verdict in WRONG for row in block.broken for span in row.spans)
+    """The kind of `compare --against` that shows the case. A script that raises needs none."""
+    if not any(row.only(WRONG).spans for row in block.broken):
+        return ""
     fitting = (k for k, said in _EXPERIMENTS.items() if re.search(said, f"{case.topic}/{case.id}"))
-    return next(fitting, "") * is_silent
+    return next(fitting, "")
 
 
 def _cause(case: Case, block: Block, every: Sequence[str]) -> Cause:
@@ -51,8 +52,7 @@ def _cause(case: Case, block: Block, every: Sequence[str]) -> Cause:
         if role(remedy.variant) == "fixed":
             right = (cell.torch for cell in remedy.cells(RIGHT))
             return table.stretches(right, every, table.labels(every))
-        spans = (span for row in remedy.rows for span in row.spans)
-        return ", ".join(str(span) for span in spans if span.verdict not in UNMEASURED)
+        return ", ".join(row.only(MEASURED).text for row in remedy.rows)
 
     def advice(group: Sequence[Remedy]) -> list[Advice]:
         return [Advice(r.variant, r.summary, r.needs, on) for r in group if (on := measured(r))]
@@ -90,7 +90,7 @@ def _events(cell: Cell) -> Iterator[Raised | Warned]:
 
 def _messages(case: Case, rows: Sequence[Row], every: Sequence[str]) -> Iterator[Message]:
     found: dict[str, tuple[Raised | Warned, list[Cell]]] = {}
-    for cell in (cell for row in rows for span in row.spans for cell in span.cells):
+    for cell in (cell for row in rows for cell in row.cells):
         for event in _events(cell):
             found.setdefault(event.text, (event, []))[1].append(cell)
     for event, cells in found.values():
@@ -120,11 +120,7 @@ def _messages(case: Case, rows: Sequence[Row], every: Sequence[str]) -> Iterator
 
 def _operator(history: History) -> Operator:
     rows = [
-        (
-            row.title[0].upper() + row.title[1:],
-            ", ".join(f"{label} {verdict}" for label, verdict in row.spans()),
-            row.review.status.value if row.review else "",
-        )
+        (row.heading, row.text, row.review.status.value if row.review else "")
         for row in history.rows
         if not row.only_a_gap
     ]

@@ -14,7 +14,7 @@ from gradmatrix.corpus.case import role
 from gradmatrix.files import some
 from gradmatrix.report import table, terminal
 from gradmatrix.report.evidence import counted, plain
-from gradmatrix.report.table import Row
+from gradmatrix.report.table import MEASURED, Row
 from gradmatrix.report.terminal import wrap
 from gradmatrix.results import Sheet
 from gradmatrix.results.baseline import Audit, Finding
@@ -47,8 +47,7 @@ def _threads(ran: Sequence[Sheet]) -> Iterator[str]:
         yield title
         for name in filter(blocks.__contains__, names):
             row = blocks[name].rows[0]
-            measured = [span for span in row.spans if span.verdict not in UNMEASURED]
-            yield from terminal.rows([Row(name, device, measured or row.spans)])
+            yield from terminal.rows([Row(name, device, row.only(MEASURED).spans or row.spans)])
 
 
 def _silent(sheet: Sheet) -> Iterator[str]:

@@ -15,8 +15,8 @@ from gradmatrix.corpus.reviews import Review, Status
 from gradmatrix.report import models, table
 from gradmatrix.report.histories import History, Row
 from gradmatrix.report.ranking import Ranked
-from gradmatrix.report.table import Block
-from gradmatrix.verdict import FAILING, UNMEASURED, WRONG, Kind, Verdict
+from gradmatrix.report.table import MEASURED, Block
+from gradmatrix.verdict import FAILING, WRONG, Kind, Verdict
 from gradmatrix.worker.modes.table import EAGER, mode_of
 from gradmatrix.worker.probes.probe import Outcome
 
@@ -162,8 +162,8 @@ def _of_case(case: Case, block: Block) -> Iterator[Way]:
     operators = _NAME.findall(" ".join(each for each in apis if not each.startswith("needs(")))
     mode = next((_OF_MODES[name] for name in _OF_MODES if name in needs), EAGER)
     for row in block.broken:
-        cells = (c for span in row.spans if span.verdict not in UNMEASURED for c in span.cells)
-        yield Way(operators, needs, mode, row.device, {c.torch: c.verdict for c in cells})
+        verdicts = {cell.torch: cell.verdict for cell in row.only(MEASURED).cells}
+        yield Way(operators, needs, mode, row.device, verdicts)
 
 
 def _of_row(history: History, row: Row, review: Review) -> Iterator[Way]:

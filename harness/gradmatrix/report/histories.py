@@ -59,6 +59,15 @@ class Row:
     def title(self) -> str:
         return checks.phrase(self.spots[0].check, *(spot.situation for spot in self.spots))
 
+    @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
+
+    @property
+    def text(self) -> str:
+        """Such as `1.4-1.9 ok, 1.10-2.16 silent-wrong`."""
+        return ", ".join(f"{label} {verdict}" for label, verdict in self.spans())
+
     def spans(self) -> Iterator[tuple[str, Verdict]]:
         marks = {state.torch: mark for state, mark in zip(self.states, self.marks, strict=True)}
         every, short = self.releases, table.labels(self.releases)

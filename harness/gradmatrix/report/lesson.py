@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 from gradmatrix.corpus.case import Case, role
-from gradmatrix.report import code, evidence, remedies, table
+from gradmatrix.report import code, remedies, table
 from gradmatrix.report.code import Line
 from gradmatrix.report.remedies import Remedy
-from gradmatrix.report.table import Block, Row
+from gradmatrix.report.table import MEASURED, Block, Row
 from gradmatrix.results import Cell
 from gradmatrix.results.costs import Costs
-from gradmatrix.verdict import RIGHT, UNMEASURED, Verdict
+from gradmatrix.verdict import RIGHT, Verdict
 
 NO_SOURCE = "No report of this is cited. It rests on the measurements alone."
 NO_SYMPTOM = "It did not fail on any release measured here."
@@ -60,13 +59,13 @@ class Lesson:
 
 def stories(rows: Sequence[Row], releases: Sequence[str]) -> Iterator[Story]:
     """Newest first, since most readers are on a recent release."""
-    short = table.labels(releases)
     for row in rows:
-        for span in reversed(row.spans):
-            if span.verdict is not Verdict.OK and span.verdict not in UNMEASURED:
-                runs = [list(cells) for _, cells in groupby(span.cells, key=evidence.story)]
-                for run in reversed(runs):
-                    yield Story(table.stretches((c.torch for c in run), releases, short), run[-1])
+        for span in reversed(row.only(MEASURED - {Verdict.OK}).spans):
+            for run in reversed(span.stories):
+                yield Story(
+                    table.stretches((cell.torch for cell in run), releases, table.labels(releases)),
+                    run[-1],
+                )
 
 
 def _costs(name: str, runs: Sequence[Costs]) -> Iterator[str]:
@@ -94,12 +93,11 @@ def build(case: Case, block: Block, releases: list[str], costs: Sequence[Costs] 
             costs=list(_costs(f"{case.id}.{remedy.variant}", costs)),
         )
 
-    told = stories([row for row in block.rows if role(row.variant) == "broken"], releases)
     return Lesson(
         case,
         block.rows,
         releases,
-        sorted(told, key=lambda story: story.cell.verdict in RIGHT),
+        sorted(stories(block.broken, releases), key=lambda story: story.cell.verdict in RIGHT),
         code.listing(case, *broken),
         sorted({pin for name in broken for pin in case.settings.packages_of(name)}),
         list(map(attempt, remedies.listed(case, block.rows, "tempting"))),

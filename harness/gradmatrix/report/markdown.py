@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 import jinja2
@@ -51,12 +50,10 @@ def fill(template: str, **values: Any) -> str:
 
 
 def _evidence(row: Row) -> Iterator[tuple[Cell, list[str]]]:
-    for span in row.spans:
-        if span.verdict is not Verdict.NOT_APPLICABLE:
-            for _, cells in groupby(span.cells, key=evidence.story):
-                cell = next(cells)
-                if cell.reason or cell.verdict is not Verdict.OK:
-                    yield cell, evidence.lines(cell)
+    for span in row.only(set(Verdict) - {Verdict.NOT_APPLICABLE}).spans:
+        for cell, *_ in span.stories:
+            if cell.reason or cell.verdict is not Verdict.OK:
+                yield cell, evidence.lines(cell)
 
 
 def _transitions(blocks: Sequence[Block]) -> list[tuple[str, list[tuple[Cell, Cell]]]]:

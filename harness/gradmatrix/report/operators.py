@@ -57,12 +57,11 @@ def history(found: History) -> Iterator[str]:
     if not found.rows:
         yield "  No probe failed, and no gradient changed."
     for row in found.rows:
-        spans = ", ".join(f"{label} {verdict}" for label, verdict in row.spans())
         if row.only_a_gap:
-            yield from wrap(f"Not offered: {row.title}: {spans}", 2)
+            yield from wrap(f"Not offered: {row.title}: {row.text}", 2)
             continue
-        yield from wrap(row.title[0].upper() + row.title[1:], 2)
-        yield from field("Measured", spans, 4)
+        yield from wrap(row.heading, 2)
+        yield from field("Measured", row.text, 4)
         if (state := row.failing) and state.failure and state.review:
             details = [*failing_call(state.failure), *reviewed(state.review)]
         else:

@@ -24,8 +24,7 @@ class Remedy:
     rows: list[Row]
 
     def cells(self, verdicts: Collection[Verdict]) -> list[Cell]:
-        spans = (span for row in self.rows for span in row.spans if span.verdict in verdicts)
-        return [cell for span in spans for cell in span.cells]
+        return [cell for row in self.rows for cell in row.only(verdicts).cells]
 
 
 def rows_of(case: Case, sheets: Sequence[Sheet]) -> list[Row]:

@@ -147,12 +147,8 @@ def needs(found: Reproducer) -> Iterator[str]:
 
 def _notes(found: Reproducer) -> Iterator[str]:
     shown = [name for name in found.variants if role(name) == "broken"] or found.variants
-    measured = [
-        f"{row.variant}: {', '.join(map(str, row.spans))}."
-        for row in found.rows
-        if row.variant in shown
-    ]
-    yield " ".join(["Measured by torch release, on the CPU."] * bool(measured) + measured)
+    if measured := [f"{row.variant}: {row.text}." for row in found.rows if row.variant in shown]:
+        yield " ".join(["Measured by torch release, on the CPU.", *measured])
     yield " ".join(needs(found))
     yield from found.case.settings.sources[:1]
 

@@ -83,7 +83,7 @@ def _matrix(
     for block in blocks:
         case, rows = cases.get(block.case), []
         for row in block.rows:
-            cells = {cell.torch: position(cell) for span in row.spans for cell in span.cells}
+            cells = {cell.torch: position(cell) for cell in row.cells}
             summary = evidence.plain(case.variants.get(row.variant, "") if case else "", 300)
             rows.append([row.variant, row.device, summary, [cells.get(r, -1) for r in releases]])
         listed.append(
@@ -166,10 +166,8 @@ def lesson_page(content: Lesson, graph: Graph | None = None, published: bool = F
 def course(lessons: Mapping[str, Lesson]) -> str:
     def cell(case: str, variant: str, release: str) -> Cell:
         """`release` is a minor such as 1.4, or `latest`."""
-        content = lessons[case]
-        (row,) = (r for r in content.rows if (r.variant, r.device) == (variant, "cpu"))
-        cells = [cell for span in row.spans for cell in span.cells]
-        short = table.labels([cell.torch for cell in cells]) | {cells[-1].torch: "latest"}
-        return next(c for c in cells if short[c.torch] == release)
+        (row,) = (r for r in lessons[case].rows if (r.variant, r.device) == (variant, "cpu"))
+        short = table.labels([cell.torch for cell in row.cells]) | {row.cells[-1].torch: "latest"}
+        return next(cell for cell in row.cells if short[cell.torch] == release)
 
     return html.fill("course.html.jinja", lessons=lessons, cell=cell, code=code, published=True)

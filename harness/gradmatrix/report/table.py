@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from packaging.version import Version
 
 from gradmatrix.corpus.case import role
+from gradmatrix.report import evidence
 from gradmatrix.results import CaseRecord, Cell, Sheet
 from gradmatrix.results.changes import Placed
 from gradmatrix.verdict import FAILING, UNMEASURED, Verdict
+
+MEASURED = frozenset(Verdict) - UNMEASURED
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Span:
     @property
     def verdict(self) -> Verdict:
         return self.cells[0].verdict
+
+    @property
+    def stories(self) -> list[list[Cell]]:
+        """Its cells, in runs that have the same evidence."""
+        return [list(run) for _, run in groupby(self.cells, key=evidence.story)]
 
     def __str__(self) -> str:
         return f"{self.label} {self.verdict}"
@@ -39,10 +47,22 @@ class Row:
     spans: list[Span]
 
     @property
+    def cells(self) -> list[Cell]:
+        return [cell for span in self.spans for cell in span.cells]
+
+    @property
+    def text(self) -> str:
+        """Such as `1.4 silent-wrong, 1.5-2.16 raises`."""
+        return ", ".join(map(str, self.spans))
+
+    def only(self, verdicts: Collection[Verdict]) -> Row:
+        """The row without the spans that have any other verdict."""
+        return replace(self, spans=[span for span in self.spans if span.verdict in verdicts])
+
+    @property
     def changes(self) -> list[tuple[Cell, Cell]]:
         """The cells on both sides of each transition. Gaining an API is not one."""
-        measured = [span for span in self.spans if span.verdict not in UNMEASURED]
-        pairs = pairwise(measured)
+        pairs = pairwise(self.only(MEASURED).spans)
         return [(a.cells[-1], b.cells[0]) for a, b in pairs if a.verdict is not b.verdict]
 
 
@@ -68,13 +88,15 @@ class Block:
         """Which releases have the failure. Variants are named only where they differ in that."""
         devices = sorted({row.device for row in self.broken}, key=lambda each: each != "cpu")
         said = {each: _status([r for r in self.broken if r.device == each]) for each in devices}
-        return "; ".join(f"on {d}, " * (d != "cpu") + text for d, text in said.items() if text)
+        return "; ".join(
+            text if d == "cpu" else f"on {d}, {text}" for d, text in said.items() if text
+        )
 
 
 def _status(rows: Sequence[Row]) -> str:
     variants: dict[str, list[str]] = defaultdict(list)
     for row in rows:
-        if said := ", ".join(str(s) for s in row.spans if s.verdict not in UNMEASURED):
+        if said := row.only(MEASURED).text:
             variants[said].append(row.variant)
     if len(variants) < 2:
         return "".join(variants)
@@ -149,7 +171,7 @@ def ran_on_cuda(sheets: Iterable[Sheet]) -> bool:
 def tally(sheets: Iterable[Sheet]) -> str:
     counts = Counter(cell.verdict for sheet in sheets for cell in sheet.cells)
     parts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    return f"{counts.total()} cell{'' if counts.total() == 1 else 's'}: {parts}"
+    return f"{evidence.counted(counts.total(), 'cell')}: {parts}"
 
 
 def when(before: Placed, after: Placed, every: Sequence[str]) -> str:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
 from typing import NamedTuple
 
 import click
 
 from gradmatrix.report import evidence, table
 from gradmatrix.report.evidence import plain
-from gradmatrix.report.table import Block, Row
+from gradmatrix.report.table import MEASURED, Block, Row
 from gradmatrix.results import Sheet
 from gradmatrix.results.baseline import Finding
-from gradmatrix.verdict import UNMEASURED, Verdict
+from gradmatrix.verdict import Verdict
 
 WIDTH = 80
 _NAME_WIDTH, _LABEL_WIDTH = 34, 12
@@ -94,10 +92,7 @@ def rows(every: Sequence[Row]) -> Iterator[str]:
 def _evidence(row: Row, short: dict[str, str]) -> Iterator[str]:
     """Once for each stretch of releases that tell the same story."""
     for span in row.spans:
-        if span.verdict in UNMEASURED:
-            continue
-        for _, cells in groupby(span.cells, key=evidence.story):
-            cell = next(cells)
+        for cell, *_ in span.stories:
             label = f"{short[cell.torch]}:".ljust(6)
             for n, line in enumerate(evidence.lines(cell, limit=200)):
                 indent = 0 if n == 0 else len(label)
@@ -110,8 +105,7 @@ def _block(block: Block, short: dict[str, str], devices: bool, brief: bool) -> I
     for row in block.rows:
         yield from _verdicts(row, devices)
         # An `ok` with a reason is a qualified one, which must never be shown bare.
-        qualified = [span for span in row.spans if span.verdict is Verdict.OK]
-        yield from _evidence(replace(row, spans=qualified) if brief else row, short)
+        yield from _evidence(row.only({Verdict.OK} if brief else MEASURED), short)
 
 
 def not_run(sheets: Sequence[Sheet]) -> Iterator[str]:

@@ -52,7 +52,7 @@ def _attempts(attempts: list[Attempt], otherwise: str) -> Iterator[str]:
         if attempt.needs:
             yield from wrap(plain(f"Needs {', '.join(attempt.needs)}."))
         for row in attempt.rows:
-            yield from wrap(f"Measured on {row.device}: {', '.join(map(str, row.spans))}.")
+            yield from wrap(f"Measured on {row.device}: {row.text}.")
         for story in attempt.stories:
             yield from _story(story, named=False)
         for cost in attempt.costs:

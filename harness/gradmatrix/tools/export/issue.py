@@ -113,13 +113,8 @@ def _script(case: Case, variant: str, device: str, compared: bool) -> str:
 
 def _ways_around(case: Case, rows: Sequence[Row], variant: str) -> Iterator[str]:
     """Text and a diff for each fix that was measured to be right where the variant fails."""
-    failing = {
-        (cell.torch, cell.device)
-        for row in rows
-        for span in row.spans
-        for cell in span.cells
-        if row.variant == variant and span.verdict in FAILING
-    }
+    own = (row.only(FAILING) for row in rows if row.variant == variant)
+    failing = {(cell.torch, cell.device) for row in own for cell in row.cells}
     for fix in remedies.listed(case, rows, "fixed"):
         if any((cell.torch, cell.device) in failing for cell in fix.cells(RIGHT)):
             needs = f" It needs {escape(', '.join(fix.needs))}." * bool(fix.needs)
@@ -134,13 +129,13 @@ def of_case(case: Case, sheets: Sequence[Sheet]) -> Issue:
     failures = [
         (row, span.cells[-1])
         for row in rows
-        for span in row.spans
-        if role(row.variant) == "broken" and span.verdict in FAILING
+        if role(row.variant) == "broken"
+        for span in row.only(FAILING).spans
     ]
     title, why = case.title or case.id, case.explanation.partition("\n\n")[0]
     if not failures:
         variant = next(iter(case.variants))
-        history = [(c.torch, c.verdict) for r in rows[:1] for span in r.spans for c in span.cells]
+        history = [(cell.torch, cell.verdict) for row in rows[:1] for cell in row.cells]
         script = _script(case, variant, "cpu", compared=True)
         return Issue(title, script, history, why=why, sources=case.settings.sources)
     every = table.releases(sheets)
@@ -157,7 +152,7 @@ def of_case(case: Case, sheets: Sequence[Sheet]) -> Issue:
     return Issue(
         title,
         scripts[cell.name],
-        [(each.torch, each.verdict) for span in row.spans for each in span.cells],
+        [(each.torch, each.verdict) for each in row.cells],
         result,
         sheet.environment,
         why,

@@ -60,7 +60,7 @@ def _cells(export: Reproducer) -> Iterator[tuple[str, str]]:
     if case.explanation:
         yield "markdown", "\n\n".join(["## Why", *map(prose, case.explanation.split("\n\n"))])
     if export.rows:
-        rows = (f"| `{row.variant}` | {', '.join(map(str, row.spans))} |" for row in export.rows)
+        rows = (f"| `{row.variant}` | {row.text} |" for row in export.rows)
         head = "## What each release does\n\n| Variant | Measured on the CPU |\n|---|---|"
         yield "markdown", "\n".join([head, *rows])
     if case.settings.sources:
