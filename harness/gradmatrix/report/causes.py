@@ -50,8 +50,7 @@ def _cause(case: Case, block: Block, every: Sequence[str]) -> Cause:
 
     def measured(remedy: Remedy) -> str:
         if role(remedy.variant) == "fixed":
-            right = (cell.torch for cell in remedy.cells(RIGHT))
-            return table.stretches(right, every, table.labels(every))
+            return table.stretches((cell.torch for cell in remedy.cells(RIGHT)), every)
         return ", ".join(row.only(MEASURED).text for row in remedy.rows)
 
     def advice(group: Sequence[Remedy]) -> list[Advice]:
@@ -151,7 +150,7 @@ def index(
 ) -> Index:
     """The index that `explain` searches, with the CPU's advice and every device's messages."""
     every, by_case = table.releases(sheets), {block.case: block for block in blocks}
-    on_cpu = table.releases(sheet for sheet in sheets if sheet.device == "cpu")
+    on_cpu = table.releases(sheets, "cpu")
     known = {case.id: list(_messages(case, by_case[case.id].rows, every)) for case in corpus}
     reported = [entry for area in census.read() for entry in area.entries]
     return Index(

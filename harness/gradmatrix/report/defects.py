@@ -147,10 +147,8 @@ class Defect:
         """That of its first case, so that no two pages disagree. Without one, the sweep's."""
         if self.blocks:
             return self.blocks[0].status
-        short, runs = table.labels(self.releases), groupby(self.releases, key=self.on)
-        return ", ".join(
-            f"{table.stretches(run, self.releases, short)} {v}" for v, run in runs if v
-        )
+        runs = groupby(self.releases, key=self.on)
+        return ", ".join(f"{table.stretches(run, self.releases)} {v}" for v, run in runs if v)
 
 
 def _of_case(case: Case, block: Block) -> Iterator[Way]:

@@ -73,7 +73,7 @@ def published(
 ) -> Iterator[File]:
     blocks, releases = table.blocks(sheets), table.releases(sheets)
     sources = _sources(blocks, corpus)
-    on_cpu = table.releases(sheet for sheet in sheets if sheet.device == "cpu")
+    on_cpu = table.releases(sheets, "cpu")
     runs, traced = costs.read(REPORTS), graphs.read(REPORTS)
     lessons = {
         block.case: lesson.build(sources[block.case], block, releases, runs)

@@ -70,10 +70,9 @@ class Row:
 
     def spans(self) -> Iterator[tuple[str, Verdict]]:
         marks = {state.torch: mark for state, mark in zip(self.states, self.marks, strict=True)}
-        every, short = self.releases, table.labels(self.releases)
-        for (verdict, changes), run in groupby(every, lambda r: marks.get(r, (Verdict.NOT_RUN, 0))):
-            label = table.stretches(run, every, short)
-            yield label, Verdict.DIFFERS if changes else verdict
+        runs = groupby(self.releases, key=lambda torch: marks.get(torch, (Verdict.NOT_RUN, 0)))
+        for (verdict, changes), run in runs:
+            yield table.stretches(run, self.releases), Verdict.DIFFERS if changes else verdict
 
 
 @dataclass(frozen=True)
@@ -146,11 +145,10 @@ def of(operator: str, sweeps: Sequence[Sweep]) -> History:
         if counts := {sweep.torch: n for sweep in own if (n := sweep.operators[operator].probes)}:
             ran[mode] = counts
     rows.sort(key=lambda row: (not row.is_live, row.only_a_gap))
-    short = table.labels(every)
-    where = {mode: table.stretches(counts, every, short) for mode, counts in ran.items()}
+    where = {mode: table.stretches(counts, every) for mode, counts in ran.items()}
     running = [torch for torch in every if any(torch in counts for counts in ran.values())]
     probes = sum(counts.get(running[-1], 0) for counts in ran.values())
-    releases = table.stretches(running, every, short)
+    releases = table.stretches(running, every)
     return History(operator, sweeps[-1].device, releases, probes, rows, where)
 
 

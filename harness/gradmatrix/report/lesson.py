@@ -63,7 +63,7 @@ def stories(rows: Sequence[Row], releases: Sequence[str]) -> Iterator[Story]:
         for span in reversed(row.only(MEASURED - {Verdict.OK}).spans):
             for run in reversed(span.stories):
                 yield Story(
-                    table.stretches((cell.torch for cell in run), releases, table.labels(releases)),
+                    table.stretches((cell.torch for cell in run), releases),
                     run[-1],
                 )
 

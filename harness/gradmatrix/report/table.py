@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby, pairwise
 
 from packaging.version import Version
@@ -103,18 +104,24 @@ def _status(rows: Sequence[Row]) -> str:
     return "; ".join(f"{' and '.join(names)}: {said}" for said, names in variants.items())
 
 
-def releases(sheets: Iterable[Placed]) -> list[str]:
-    return sorted({sheet.torch for sheet in sheets}, key=Version)
+def releases(sheets: Iterable[Placed], device: str | None = None) -> list[str]:
+    """Their releases, oldest first. With a `device`, only the sheets of that device count."""
+    return sorted({sheet.torch for sheet in sheets if device in (None, sheet.device)}, key=Version)
 
 
 def newest(sheets: Iterable[Sheet]) -> str | None:
     """The release that headlines speak of. A GPU machine's nightly does not displace the CPU's."""
     ran = [sheet for sheet in sheets if sheet.environment]
-    return next(reversed(releases([s for s in ran if s.device == "cpu"] or ran)), None)
+    return next(reversed(releases(ran, "cpu") or releases(ran)), None)
 
 
-def labels(names: Sequence[str]) -> dict[str, str]:
+def labels(names: Sequence[str]) -> Mapping[str, str]:
     """`1.8` for 1.8.1, unless that would be ambiguous or hide a pre-release."""
+    return _labels(tuple(names))
+
+
+@cache
+def _labels(names: tuple[str, ...]) -> Mapping[str, str]:
     versions = {name: Version(name) for name in names}
     minors = Counter(version.release[:2] for version in versions.values())
     return {
@@ -123,18 +130,18 @@ def labels(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def stretches(names: Iterable[str], every: Sequence[str], short: dict[str, str]) -> str:
+def stretches(names: Iterable[str], every: Sequence[str]) -> str:
     """`1.4, 1.8-2.16` for some of the releases in `every`."""
-    chosen = set(names)
+    chosen, short = set(names), labels(every)
     runs = [list(run) for inside, run in groupby(every, key=chosen.__contains__) if inside]
     return ", ".join(_label(run[0], run[-1], short) for run in runs)
 
 
-def _label(first: str, last: str, short: dict[str, str]) -> str:
+def _label(first: str, last: str, short: Mapping[str, str]) -> str:
     return short[first] if first == last else f"{short[first]}-{short[last]}"
 
 
-def _spans(cells: dict[str, Cell], every: Sequence[str], short: dict[str, str]) -> list[Span]:
+def _spans(cells: dict[str, Cell], every: Sequence[str], short: Mapping[str, str]) -> list[Span]:
     # A release that lacks the cell ends a span: nothing is claimed of it.
     runs = groupby(map(cells.get, every), key=lambda cell: cell and cell.verdict)
     found = [[cell for cell in run if cell] for verdict, run in runs if verdict]
@@ -145,15 +152,13 @@ def blocks(sheets: Sequence[Sheet]) -> list[Block]:
     every = releases(sheets)
     short = labels(every)
     # A release that was measured only on a GPU is no gap in the CPU's spans.
-    on = {"cpu": releases(sheet for sheet in sheets if sheet.device == "cpu"), "cuda": every}
+    on = {"cpu": releases(sheets, "cpu"), "cuda": every}
     records: dict[str, CaseRecord] = {}
-    cells: dict[str, dict[tuple[str, str], dict[str, Cell]]] = defaultdict(
-        lambda: defaultdict(dict)
-    )
+    cells: dict[str, dict[tuple[str, str], dict[str, Cell]]] = defaultdict(dict)
     for sheet in sorted(sheets, key=lambda sheet: sheet.order):
         records = sheet.cases | records
         for cell in sheet.cells:
-            cells[cell.case][cell.variant, cell.device][cell.torch] = cell
+            cells[cell.case].setdefault((cell.variant, cell.device), {})[cell.torch] = cell
     return [
         Block(
             case,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import click
@@ -89,7 +89,7 @@ def rows(every: Sequence[Row]) -> Iterator[str]:
         yield from _verdicts(row, devices)
 
 
-def _evidence(row: Row, short: dict[str, str]) -> Iterator[str]:
+def _evidence(row: Row, short: Mapping[str, str]) -> Iterator[str]:
     """Once for each stretch of releases that tell the same story."""
     for span in row.spans:
         for cell, *_ in span.stories:
@@ -99,7 +99,7 @@ def _evidence(row: Row, short: dict[str, str]) -> Iterator[str]:
                 yield from wrap(f"{label if n == 0 else ''}{line}", 6 + indent, 8 - indent)
 
 
-def _block(block: Block, short: dict[str, str], devices: bool, brief: bool) -> Iterator[str]:
+def _block(block: Block, short: Mapping[str, str], devices: bool, brief: bool) -> Iterator[str]:
     heading = plain(f"{block.case}: {block.record.title}" if block.record.title else block.case)
     yield from (click.style(line, bold=True) for line in wrap(heading, hang=4))
     for row in block.rows:
@@ -111,14 +111,13 @@ def _block(block: Block, short: dict[str, str], devices: bool, brief: bool) -> I
 def not_run(sheets: Sequence[Sheet]) -> Iterator[str]:
     """Why cells were not run."""
     every = table.releases(sheets)
-    short = table.labels(every)
     reasons: dict[str, set[str]] = defaultdict(set)
     for sheet in sheets:
         for cell in sheet.cells:
             if cell.verdict is Verdict.NOT_RUN:
                 reasons[cell.reason].add(cell.torch)
     for reason, names in reasons.items():
-        where = "" if reason.startswith("torch ") else f" on {table.stretches(names, every, short)}"
+        where = "" if reason.startswith("torch ") else f" on {table.stretches(names, every)}"
         yield from wrap(f"not-run{where}: {plain(reason)}")
 
 
@@ -129,12 +128,11 @@ def summary(sheets: Sequence[Sheet]) -> Iterator[str]:
 
 def matrix(sheets: Sequence[Sheet], brief: bool = False) -> Iterator[str]:
     every = table.releases(sheets)
-    short = table.labels(every)
     devices = sorted({sheet.device for sheet in sheets})
     yield from wrap(f"torch {', '.join(every)} on {' and '.join(devices)}")
     for block in table.blocks(sheets):
         yield ""
-        yield from _block(block, short, len(devices) > 1, brief)
+        yield from _block(block, table.labels(every), len(devices) > 1, brief)
     yield ""
     yield from summary(sheets)
 
@@ -143,12 +141,11 @@ def findings(
     found: Sequence[Finding], sheets: Sequence[Sheet], heading: str = "To act on:"
 ) -> Iterator[str]:
     every = table.releases(sheets)
-    short = table.labels(every)
     groups: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
     for finding in found:
         cell = finding.cell
         groups[cell.case, cell.variant, cell.device, finding.message].append(cell.torch)
     yield click.style(heading, bold=True)
     for (case, variant, device, message), names in sorted(groups.items()):
-        where = f"{table.stretches(names, every, short)} {device}"
+        where = f"{table.stretches(names, every)} {device}"
         yield from wrap(plain(f"{case}.{variant} on {where}: {message}"), 2)
