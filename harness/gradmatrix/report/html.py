@@ -5,15 +5,13 @@ from __future__ import annotations
 import re
 from functools import cache, lru_cache
 from itertools import groupby
-from typing import Any
 from urllib.parse import quote
 
-import jinja2
 import msgspec
 from markupsafe import Markup, escape
 
 from gradmatrix.corpus.case import role
-from gradmatrix.report import evidence, table
+from gradmatrix.report import evidence, table, templating
 from gradmatrix.report.code import REMEMBERED
 from gradmatrix.report.legend import LEGEND
 
@@ -53,38 +51,27 @@ def _visible(value: object) -> object:
     return evidence.visible(value) if type(value) is str else value
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gradmatrix.report"),
-        autoescape=True,
-        finalize=_visible,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {
-        "prose": prose,
-        "embedded": embedded,
-        "twice": lambda value: (value, value),
-        "extract": lambda key, mapping: mapping[key],
-        "quoted": lambda text: quote(text, safe=""),
-    }
-    environment.globals |= {
-        "LEGEND": LEGEND,
-        "evidence": evidence,
-        "highlighted": highlighted,
-        "labels": table.labels,
-        "role": role,
-    }
-    return environment
+_TEMPLATES = templating.environment(_visible, autoescape=True)
+_TEMPLATES.filters |= {
+    "prose": prose,
+    "embedded": embedded,
+    "twice": lambda value: (value, value),
+    "extract": lambda key, mapping: mapping[key],
+    "quoted": lambda text: quote(text, safe=""),
+}
+_TEMPLATES.globals |= {
+    "LEGEND": LEGEND,
+    "evidence": evidence,
+    "highlighted": highlighted,
+    "labels": table.labels,
+    "role": role,
+}
 
 
 def compile_templates() -> None:
     for name in ("base", "parts", "index", "lesson"):
-        _templates().get_template(f"site/{name}.html.jinja")
+        _TEMPLATES.get_template(f"site/{name}.html.jinja")
 
 
-def fill(template: str, **values: Any) -> str:
-    return _templates().get_template(f"site/{template}").render(**values)
+def fill(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(f"site/{template}").render(**values)

@@ -5,13 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any
 
-import jinja2
 from packaging.version import Version
 
-from gradmatrix.report import evidence, table
+from gradmatrix.report import evidence, table, templating
 from gradmatrix.report.table import Block, Row
 from gradmatrix.results import Cell, Sheet
 from gradmatrix.verdict import Verdict
@@ -32,21 +29,12 @@ def prose(text: str) -> str:
     return "".join(p if n % 2 else escape(f"x{p}x")[1:-1] for n, p in enumerate(parts))
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    """Every value that a template prints is escaped."""
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("gradmatrix.report"),
-        finalize=escape,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+_TEMPLATES = templating.environment(escape)
 
 
-def fill(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(**values)
+def fill(template: str, **values: object) -> str:
+    """Every value that the template prints is escaped."""
+    return _TEMPLATES.get_template(template).render(**values)
 
 
 def _evidence(row: Row) -> Iterator[tuple[Cell, list[str]]]:

@@ -8,19 +8,18 @@ import shlex
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
-
-import jinja2
+from functools import cached_property
 
 from gradmatrix.corpus.case import Case, role
 from gradmatrix.corpus.definitions import Import
 from gradmatrix.corpus.source import parse_source
 from gradmatrix.corpus.standalone import Code, import_lines, standalone
 from gradmatrix.errors import GradmatrixError
+from gradmatrix.report import templating
 from gradmatrix.report.evidence import plain
 from gradmatrix.report.table import Row
 
+_TEMPLATES = templating.environment()
 _MAIN = ("flat", "call", "alone", "show", "signature", "get_context", "ProcessPoolExecutor")
 """The names that the foot of a script binds."""
 _SEEDS = {"random": "random.seed(0)", "numpy": "numpy.random.seed(0)"}
@@ -100,19 +99,9 @@ def comment(text: str) -> str:
     return "\n".join(f"# {line}" for line in textwrap.wrap(plain(text), 98, break_long_words=False))
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("gradmatrix.report", "templates/export"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-
-
-def fill(template: str, found: Reproducer, **values: Any) -> str:
+def fill(template: str, found: Reproducer, **values: object) -> str:
     values |= {"it": found, "code": found.code, **found.names}
-    return _templates().get_template(template).render(values).strip("\n")
+    return _TEMPLATES.get_template(f"export/{template}").render(values).strip("\n")
 
 
 def prepare(
