@@ -88,7 +88,6 @@ class Defect:
     lesson: str = ""
     blocks: list[Block] = field(default_factory=list)
     """The results of the cases that show it. The first case gives it its title."""
-    reviews: list[Review] = field(default_factory=list)
     swept: dict[str, None] = field(default_factory=dict)
     """The operators in which the sweep finds it."""
     ways: list[Way] = field(default_factory=list)
@@ -198,7 +197,6 @@ def ranked(
                 # A case that is mended does not speak for a finding that is not.
                 if not own or (row.states[-1].review == review and not own.blocks[0].is_live):
                     own = found.setdefault(review.reason, Defect(review.reason, review.case))
-                own.reviews += [review] * (review not in own.reviews)
                 own.swept[history.operator] = None
                 own.ways += _of_row(history, row, review)
     real = [d for d in found.values() if any(FAILING & {*w.verdicts.values()} for w in d.ways)]

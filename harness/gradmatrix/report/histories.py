@@ -134,10 +134,9 @@ def _rows(operator: str, sweeps: Sequence[Sweep], every: Sequence[str]) -> list[
     return sorted(rows, key=lambda row: row.spots[0].slot)
 
 
-def of(operator: str, sweeps: Sequence[Sweep]) -> History:
-    """`sweeps` are of one device, oldest first, and some have this operator."""
-    every, rows, ran = table.releases(sweeps), [], {}
-    sweeps = [sweep for sweep in sweeps if operator in sweep.operators]
+def _history(operator: str, sweeps: Sequence[Sweep], every: Sequence[str]) -> History:
+    """`sweeps` have this operator, and `every` lists all swept releases of their one device."""
+    rows, ran = [], {}
     for mode in (name for name in MODES if any(sweep.mode == name for sweep in sweeps)):
         own = [sweep for sweep in sweeps if sweep.mode == mode]
         own = timelines.comparable(operator, own, own[-1])
@@ -154,11 +153,11 @@ def of(operator: str, sweeps: Sequence[Sweep]) -> History:
 
 def of_all(sweeps: Sequence[Sweep]) -> Iterator[History]:
     """`sweeps` are in their order."""
-    by_device = [list(run) for _, run in groupby(sweeps, key=lambda sweep: sweep.device)]
+    releases = {device: table.releases(sweeps, device) for device in {s.device for s in sweeps}}
     for operator in sorted({name for sweep in sweeps for name in sweep.operators}):
-        for on_device in by_device:
-            if any(operator in sweep.operators for sweep in on_device):
-                yield of(operator, on_device)
+        having = (sweep for sweep in sweeps if operator in sweep.operators)
+        for device, run in groupby(having, key=lambda sweep: sweep.device):
+            yield _history(operator, list(run), releases[device])
 
 
 def call_lines(probe: Probe) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+
+from msgspec.structs import replace
 
 from gradmatrix.corpus.case import Case
 from gradmatrix.observation import Raised, Warned
@@ -31,7 +32,7 @@ _MOST_WARNINGS = 4
 _LONGEST = 2100
 
 
-def _details(cell: Cell) -> dict[str, Any]:
+def _details(cell: Cell) -> dict[str, object]:
     """What the page shows when a cell is opened."""
     seen = cell.observation
     exception = evidence.exception_of(cell)
@@ -66,17 +67,13 @@ def _matrix(
     cases: Mapping[str, Case],
     taught: Collection[str],
     defects: Sequence[Defect],
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Cells are positions in one list of evidence, most of which repeats across releases."""
-    positions: dict[object, int] = {}
-    details: list[dict[str, Any]] = []
+    positions: dict[Cell, int] = {}
 
     def position(cell: Cell) -> int:
-        key = (cell.verdict, cell.reason, cell.relevant, cell.observation)
-        found = positions.setdefault(key, len(details))
-        if found == len(details):
-            details.append(_details(cell))
-        return found
+        nameless = replace(cell, case="", variant="", torch="", device="")
+        return positions.setdefault(nameless, len(positions))
 
     places = {block.case: n for n, defect in enumerate(defects) for block in defect.blocks}
     listed = []
@@ -104,7 +101,7 @@ def _matrix(
         "labels": list(table.labels(releases).values()),
         "legend": {verdict.value: key._asdict() for verdict, key in LEGEND.items()},
         "whose": {kind.value: text for kind, text in WHOSE.items()},
-        "evidence": details,
+        "evidence": [_details(cell) for cell in positions],
         "cases": listed,
     }
 
@@ -155,8 +152,8 @@ def lesson_page(content: Lesson, graph: Graph | None = None, published: bool = F
         words=lesson,
         whose=WHOSE[content.case.rules.kind],
         listing=code.listing,
-        script=partial(reproducer.for_page, content.case, content.rows),
         reference=code.listing(content.case, "expected"),
+        script=partial(reproducer.for_page, content.case, content.rows),
         graph=graph,
         drawing=graph and drawing.draw(graph.trace),
         published=published,
@@ -167,7 +164,7 @@ def course(lessons: Mapping[str, Lesson]) -> str:
     def cell(case: str, variant: str, release: str) -> Cell:
         """`release` is a minor such as 1.4, or `latest`."""
         (row,) = (r for r in lessons[case].rows if (r.variant, r.device) == (variant, "cpu"))
-        short = table.labels([cell.torch for cell in row.cells]) | {row.cells[-1].torch: "latest"}
+        short = {**table.labels([cell.torch for cell in row.cells]), row.cells[-1].torch: "latest"}
         return next(cell for cell in row.cells if short[cell.torch] == release)
 
     return html.fill("course.html.jinja", lessons=lessons, cell=cell, code=code, published=True)
