@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -17,22 +16,17 @@ from gradmatrix.report.evidence import counted, plain
 from gradmatrix.report.table import MEASURED, Row
 from gradmatrix.report.terminal import wrap
 from gradmatrix.results import Sheet
-from gradmatrix.results.baseline import Audit, Finding
-from gradmatrix.verdict import UNMEASURED, Kind, Verdict
+from gradmatrix.results.baseline import Audit
+from gradmatrix.verdict import Kind, Verdict
 
 _MOST_REASON_LINES, _MOST_FINDING_LINES = 6, 8
 
 
 def _what_ran(ran: Sequence[Sheet]) -> Iterator[str]:
     for device in sorted({sheet.device for sheet in ran}):
-        names = [sheet.torch for sheet in ran if sheet.device == device]
-        cases = {
-            c.case
-            for s in ran
-            if s.device == device
-            for c in s.cells
-            if c.verdict not in UNMEASURED
-        }
+        own = [sheet for sheet in ran if sheet.device == device]
+        names = [sheet.torch for sheet in own]
+        cases = {cell.case for sheet in own for cell in sheet.cells if cell.verdict in MEASURED}
         where = ", ".join(names)
         if len(names) > 6:
             where = f"{names[0]} to {names[-1]} ({len(names)} releases)"
@@ -51,8 +45,7 @@ def _threads(ran: Sequence[Sheet]) -> Iterator[str]:
 
 
 def _silent(sheet: Sheet) -> Iterator[str]:
-    cells = [cell for cell in sheet.cells if cell.verdict not in UNMEASURED]
-    silent = [cell for cell in cells if cell.verdict is Verdict.SILENT_WRONG]
+    silent = [cell for cell in sheet.cells if cell.verdict is Verdict.SILENT_WRONG]
     cases = {cell.case for cell in silent if role(cell.variant) == "broken"}
     kinds = Counter(sheet.cases[name].kind for name in cases)
     fixes = sum(role(cell.variant) == "tempting" for cell in silent)
@@ -79,13 +72,10 @@ def left_for_later(slow: Sequence[str]) -> Iterator[str]:
         yield from wrap(f"Left out {count}: {some(slow, 2)}. Add --slow to run them all.")
 
 
-def _to_act_on(findings: Sequence[Finding], sheets: Sequence[Sheet]) -> Iterator[str]:
-    changed = sum(finding.published is not None for finding in findings)
-    heading = f"To act on ({counted(changed, 'verdict')} other than the published one):"
-    lines = list(terminal.findings(findings, sheets, heading))
-    yield from lines[:_MOST_FINDING_LINES]
-    if len(lines) > _MOST_FINDING_LINES:
-        yield f"  ... {counted(len(findings), 'cell')} in all, which --full lists."
+def _at_most(count: int, lines: Iterable[str], rest: str) -> list[str]:
+    """The first lines. If there are more, a last line says where the `rest` is."""
+    listed = list(lines)
+    return listed if len(listed) <= count else [*listed[:count], f"  ... {rest}"]
 
 
 def render(
@@ -99,14 +89,15 @@ def render(
         yield from ("", *_threads(ran), "")
     for newest in {sheet.device: sheet for sheet in ran}.values():
         yield from _silent(newest)
-    reasons = list(terminal.not_run(sheets))
-    yield from islice(reasons, _MOST_REASON_LINES)
-    if len(reasons) > _MOST_REASON_LINES:
-        yield "  ... --full gives the reason for every cell that was not run."
+    rest = "--full gives the reason for every cell that was not run."
+    yield from _at_most(_MOST_REASON_LINES, terminal.not_run(sheets), rest)
     if without_cuda:
         yield from wrap(f"CUDA is not-run: {without_cuda}.")
     yield from left_for_later(slow)
     yield from agreement(sheets, audit)
-    if audit.findings:
-        yield from _to_act_on(audit.findings, sheets)
+    if found := audit.findings:
+        changed = sum(finding.published is not None for finding in found)
+        heading = f"To act on ({counted(changed, 'verdict')} other than the published one):"
+        rest = f"{counted(len(found), 'cell')} in all, which --full lists."
+        yield from _at_most(_MOST_FINDING_LINES, terminal.findings(found, sheets, heading), rest)
     yield f"Open {plain(str(page))} for every case, or add --full to list them."

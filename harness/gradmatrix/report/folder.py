@@ -55,16 +55,14 @@ def of_run(sheets: Sequence[Sheet], cases: Sequence[Case]) -> Iterator[File]:
     yield "matrix.md", markdown.render(sheets, blocks)
     yield "lessons/gradmatrix.css", html.fill("site.css")
     known = results.published_cases()
-    taught = set()
+    taught = set(sources)
     for block in blocks:
         path = f"lessons/{block.case}.html"
         if known.get(block.case) == block.record and (REPORTS / path).is_file():
+            taught.add(block.case)
             yield path, (REPORTS / path).read_bytes()
         elif block.case in sources:
             yield path, site.lesson_page(lesson.build(sources[block.case], block, releases))
-        else:
-            continue
-        taught.add(block.case)
     yield "index.html", site.index(sheets, blocks, sources, taught)
 
 
@@ -91,26 +89,20 @@ def published(
     yield operators.PAGE, operators.page(swept, past)
     yield "defects.html", site.defects_page(ranked, on_cpu)
     yield ranking.FILE, ranking.encode([each.stored() for each in live])
-    yield (
-        "defects.md",
-        markdown.fill("defects.md.jinja", live=live, torch=on_cpu[-1], rules=defects.RULES),
-    )
+    listed = markdown.fill("defects.md.jinja", live=live, torch=on_cpu[-1], rules=defects.RULES)
+    yield "defects.md", listed
     yield "course.html", site.course(lessons)
     yield "matrix.md", markdown.render(sheets, blocks)
     yield "census.md", markdown.fill("census.md.jinja", areas=census.read())
     yield "costs.md", cost_page.render(runs)
-    yield (
-        "matrix.svg",
-        html.fill("picture.svg.jinja", threads=threads.THREADS, lessons=lessons, releases=on_cpu),
+    svg = html.fill("picture.svg.jinja", threads=threads.THREADS, lessons=lessons, releases=on_cpu)
+    yield "matrix.svg", svg
+    summary = markdown.fill(
+        "summary.md.jinja",
+        headlines=headlines.build(blocks, on_cpu[-1], sources, ranked),
+        blocks=blocks,
+        releases=releases,
+        tally=table.tally(sheets),
+        cuda=table.ran_on_cuda(sheets),
     )
-    yield (
-        "README.md",
-        markdown.fill(
-            "summary.md.jinja",
-            headlines=headlines.build(blocks, on_cpu[-1], sources, ranked),
-            blocks=blocks,
-            releases=releases,
-            tally=table.tally(sheets),
-            cuda=table.ran_on_cuda(sheets),
-        ),
-    )
+    yield "README.md", summary

@@ -38,6 +38,10 @@ def wrap(text: str, indent: int = 0, hang: int = 2) -> list[str]:
     )
 
 
+def bold(text: str, hang: int = 2) -> list[str]:
+    return [click.style(line, bold=True) for line in wrap(plain(text), hang=hang)]
+
+
 class Detail(NamedTuple):
     """A labelled line under a finding."""
 
@@ -100,8 +104,7 @@ def _evidence(row: Row, short: Mapping[str, str]) -> Iterator[str]:
 
 
 def _block(block: Block, short: Mapping[str, str], devices: bool, brief: bool) -> Iterator[str]:
-    heading = plain(f"{block.case}: {block.record.title}" if block.record.title else block.case)
-    yield from (click.style(line, bold=True) for line in wrap(heading, hang=4))
+    yield from bold(f"{block.case}: {block.record.title}" if block.record.title else block.case, 4)
     for row in block.rows:
         yield from _verdicts(row, devices)
         # An `ok` with a reason is a qualified one, which must never be shown bare.

@@ -61,7 +61,7 @@ def _attempts(attempts: list[Attempt], otherwise: str) -> Iterator[str]:
 
 def render(content: Lesson) -> Iterator[str]:
     case = content.case
-    yield from (click.style(line, bold=True) for line in wrap(plain(f"{case.id}: {case.title}")))
+    yield from terminal.bold(f"{case.id}: {case.title}")
     yield f"Topic: {case.topic}. Kind: {case.rules.kind.value}."
     yield from _heading("The symptom")
     for story in content.symptoms:
@@ -74,7 +74,8 @@ def render(content: Lesson) -> Iterator[str]:
         yield from wrap(plain(f"With {', '.join(content.packages)}."))
     yield from _heading("Why")
     for n, paragraph in enumerate(content.paragraphs):
-        yield from [""][:n]
+        if n:
+            yield ""
         yield from wrap(plain(paragraph), hang=0)
     yield from _heading("What each release does")
     yield from terminal.rows(content.rows)

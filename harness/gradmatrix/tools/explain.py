@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import click
 
 from gradmatrix.report import lesson
 from gradmatrix.report.evidence import counted, plain
 from gradmatrix.report.legend import WHOSE
-from gradmatrix.report.terminal import field, wrap
+from gradmatrix.report.terminal import bold, field, wrap
 from gradmatrix.search.index import Operator
 from gradmatrix.search.ranking import Answer, Match, leading
 from gradmatrix.verdict import Kind
@@ -29,7 +28,7 @@ _GENERIC = (
 )
 
 
-def _record(match: Match, every: Sequence[str]) -> dict[str, Any]:
+def _record(match: Match, every: Sequence[str]) -> dict[str, object]:
     cause = match.cause
     return {
         "case": cause.case,
@@ -57,7 +56,7 @@ def _question(answer: Answer) -> str | None:
     return f"Which of these is true of your code? {listed}" if tells[1:] else None
 
 
-def fields(answer: Answer, releases: Sequence[str]) -> dict[str, Any]:
+def fields(answer: Answer, releases: Sequence[str]) -> dict[str, object]:
     names = ("check", "measured", "status")
     return {
         "matches": [_record(match, releases) for match in answer.matches],
@@ -75,12 +74,6 @@ def fields(answer: Answer, releases: Sequence[str]) -> dict[str, Any]:
         "next": answer.command,
         "experiment": answer.experiment or None,
     }
-
-
-def _heading(number: int, match: Match) -> Iterator[str]:
-    for line in wrap(plain(f"{number}. {match.cause.case}: {match.cause.title}"), hang=3):
-        yield click.style(line, bold=True)
-    yield from field("Yours if", match.cause.tell)
 
 
 def _in_full(match: Match, by_words: bool, why: bool) -> Iterator[str]:
@@ -119,7 +112,8 @@ def _causes(answer: Answer, everything: bool) -> Iterator[str]:
     shown = len(matches) if everything else min(_IN_FULL + _IN_BRIEF, different)
     for number, match in enumerate(matches[:shown], 1):
         yield ""
-        yield from _heading(number, match)
+        yield from bold(f"{number}. {match.cause.case}: {match.cause.title}", hang=3)
+        yield from field("Yours if", match.cause.tell)
         if number <= in_full:
             yield from _in_full(match, answer.by_words, why=everything or number == 1)
     if rest := matches[shown:]:
@@ -131,12 +125,12 @@ def _history(operator: Operator) -> Iterator[str]:
     yield click.style(f"{operator.operator}, in the sweep", bold=True)
     if not operator.history:
         yield from wrap(f"No probe failed on {operator.releases}, and no gradient changed.", 2)
+        return
     for check, measured, status in operator.history[:_OF_HISTORY]:
-        yield from wrap(f"{check}: {measured}{f' ({status})' * bool(status)}", 2)
+        yield from wrap(f"{check}: {measured}" + (f" ({status})" if status else ""), 2)
     more = len(operator.history) - _OF_HISTORY
-    label = f"{counted(more, 'more check')}, and the calls" if more > 0 else "The calls"
-    if operator.history:
-        yield from (f"  {label}:", f"  gradmatrix sweep --published {operator.operator}")
+    yield f"  {counted(more, 'more check')}, and the calls:" if more > 0 else "  The calls:"
+    yield f"  gradmatrix sweep --published {operator.operator}"
 
 
 def lines(answer: Answer, everything: bool) -> Iterator[str]:
