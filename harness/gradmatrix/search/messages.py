@@ -44,6 +44,6 @@ def is_in(message: Message, paste: Paste) -> bool:
     quotable = message.body[:600] if len(paste.letters) >= _LONG else message.sentence
     if len(paste.letters) >= _SHORTEST_PHRASE and paste.letters in letters(quotable):
         return True
-    if len(sentence) < _LONG - 20 * bool(node):
+    if len(sentence) < (_LONG - 20 if node else _LONG):
         return False
     return coverage(sentence, paste.letters) >= _ENOUGH

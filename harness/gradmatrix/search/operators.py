@@ -42,15 +42,15 @@ _LONGEST = 4
 
 
 def spelled(name: str) -> str:
-    """`layer_norm`, `LayerNorm` and `LayerNormBackward0` are one name."""
-    return _NODE_ENDING.sub("", name).replace("_", "").lower()
+    """`F.layer_norm`, `LayerNorm` and `LayerNormBackward0` are one name."""
+    return _NODE_ENDING.sub("", name.rpartition(".")[2]).replace("_", "").lower()
 
 
 def named(text: str, operators: Sequence[Operator]) -> list[Operator]:
     """In the order of the text. Of several with one name, the one with the longest history."""
     by_name: dict[str, Operator] = {}
     for each in sorted(operators, key=lambda each: -len(each.history)):
-        by_name.setdefault(spelled(each.operator.rpartition(".")[2]), each)
+        by_name.setdefault(spelled(each.operator), each)
     by_name |= {short: by_name[name] for short, name in SHORT_NAMES.items() if name in by_name}
     written, found, start = _NAME.findall(text), {}, 0
     while start < len(written):

@@ -164,28 +164,20 @@ class Search:
         closeness = _closeness(seen, paste)
         quoted = set(words.plain(" ".join({message.text for message in seen})))
         remarks = self.vocabulary.scores([w for w in words.plain(paste.prose) if w not in quoted])
-        return _ordered(
-            [
-                replace(m, score=m.score + _REMARK * min(1, remarks.get(n, 0) / _FULL_REMARK))
-                for n, cause in enumerate(self.index.causes)
-                if (m := _match(cause, by_case[cause.case], paste, closeness))
-            ]
-        )
+        found = []
+        for n, cause in enumerate(self.index.causes):
+            if match := _match(cause, by_case[cause.case], paste, closeness):
+                bonus = _REMARK * min(1, remarks.get(n, 0) / _FULL_REMARK)
+                found.append(replace(match, score=match.score + bonus))
+        return _ordered(found)
 
     def _by_words(self, said: Sequence[str]) -> list[Match]:
-        scores = self.vocabulary.scores(said)
-        found = _ordered(
-            [
-                Match(
-                    cause,
-                    scores[n] * (1 + _PRIOR * cause.common) * (_MENDED if cause.mended else 1),
-                    [],
-                    [],
-                )
-                for n, cause in enumerate(self.index.causes)
-                if n in scores
-            ]
-        )
+        found = []
+        for n, score in sorted(self.vocabulary.scores(said).items()):
+            cause = self.index.causes[n]
+            weighed = score * (1 + _PRIOR * cause.common) * (_MENDED if cause.mended else 1)
+            found.append(Match(cause, weighed, [], []))
+        found = _ordered(found)
         return [m for m in found[:_MOST_BY_WORDS] if m.score >= _WEAKEST * found[0].score]
 
     def answer(self, paste: Paste) -> Answer:
@@ -196,15 +188,15 @@ class Search:
             named = [each for each in named if each.history]
         else:
             said, vocabulary = words.plain(paste.prose), self.vocabulary
-            on_topic = bool(named) or vocabulary.is_about_training(said)
+            on_topic = bool(named or words.training_terms(said))
             is_topic = on_topic and (vocabulary.is_phrase(said) or len(said) <= words.FEW)
             if vocabulary.is_symptom(said) or is_topic:
                 matches, by_words = self._by_words(said), True
-            elif len(said) > words.FEW and not vocabulary.is_about_training(said):
+            elif len(said) > words.FEW and not words.training_terms(said):
                 named = []
         matches = _by_cause(matches)
         verify = matches[0].cause.verify if matches else True
-        command = f"gradmatrix diagnose {'--verify ' * verify}{paste.script}"
+        command = f"gradmatrix diagnose {'--verify ' if verify else ''}{paste.script}"
         generic = bool(matches) and not paste.in_backward and all(map(_is_generic, matches))
         against = next(filter(None, (m.cause.compare for m in leading(matches))), "")
         experiment = against and f"gradmatrix compare --against {against} {paste.script}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 
 from gradmatrix.search.index import Words
 
@@ -127,11 +126,15 @@ def plain(text: str) -> list[str]:
 
 def pairs(stems: Sequence[str]) -> Iterator[str]:
     """Words that stand near each other, in either order: `loss is NaN` and `NaN loss` agree."""
-    for gap in range(_NEAR):
-        for start in range(gap + 1):
-            for one, other in pairwise(stems[start :: gap + 1]):
-                if one != other:
-                    yield f"{min(one, other)}_{max(one, other)}"
+    for after, one in enumerate(stems, 1):
+        for other in stems[after : after + _NEAR]:
+            if one != other:
+                yield f"{min(one, other)}_{max(one, other)}"
+
+
+def training_terms(said: Sequence[str]) -> set[str]:
+    """The words that by themselves make a text one about training."""
+    return {word for word in said if _OF_TRAINING.search(word) and not _VAGUE.match(word)}
 
 
 class Vocabulary:
@@ -156,7 +159,7 @@ class Vocabulary:
         best: dict[int, int] = defaultdict(int)
         for document, total in totals.items():
             cause = self.words.owners[document]
-            best[cause] = max(best[cause], total * (document != cause))
+            best[cause] = max(best[cause], 0 if document == cause else total)
         had = Counter(document for stem in set(stems) for document in self._documents(stem))
         found = {
             cause: (top + _WHOLE * totals.get(cause, 0)) / 100 * had[cause] / len(set(stems))
@@ -174,8 +177,7 @@ class Vocabulary:
     def is_symptom(self, said: Sequence[str]) -> bool:
         """Whether it is about training: in words that the cases have, or by several terms."""
         text, known = " ".join(said), sum(map(self._is_familiar, said))
-        terms = {word for word in said if _OF_TRAINING.search(word) and not _VAGUE.match(word)}
-        has_trouble = bool(_OF_TROUBLE.search(text))
+        terms, has_trouble = training_terms(said), bool(_OF_TROUBLE.search(text))
         if known >= _FAMILIAR * len(said):
             return bool(terms) or (has_trouble and bool(_OF_TRAINING.search(text)))
         return has_trouble and len(terms) > 1
@@ -184,6 +186,3 @@ class Vocabulary:
         """Whether one title or symptom has every word, as with `gradient accumulation`."""
         having = [self._phrases(self.stems.get(word, "")) for word in said]
         return bool(having and set.intersection(*having))
-
-    def is_about_training(self, said: Sequence[str]) -> bool:
-        return any(_OF_TRAINING.search(word) and not _VAGUE.match(word) for word in said)
