@@ -53,13 +53,14 @@ def operator_of(word: str) -> str | None:
     """
     if Path(word).exists() or word in {path.stem for path in selection.corpus_paths()}:
         return None
-    if modes.is_program(word) and word.partition(":")[0] in modes.table(modes.PROGRAMS):
-        return word.partition(":")[0]
-    names = operators.named(word.partition(":")[0], operators.table())
-    exact = [name for name in names if name.endswith(f".{word.partition(':')[0]}")]
-    if len(exact or names) > 1:
-        raise GradmatrixError(f"{word} could mean {some(exact or names, 4)}. Give one in full.")
-    return next(iter(exact or names), None)
+    start = word.partition(":")[0]
+    if modes.is_program(word) and start in modes.table(modes.PROGRAMS):
+        return start
+    names = operators.named(start, operators.table())
+    names = [name for name in names if name.endswith(f".{start}")] or names
+    if len(names) > 1:
+        raise GradmatrixError(f"{word} could mean {some(names, 4)}. Give one in full.")
+    return names[0] if names else None
 
 
 def _preference(sweep: Sweep) -> tuple[object, ...]:

@@ -28,6 +28,7 @@ _GENERIC = re.compile(
 _SENTENCE_END = re.compile(r"(?<=[a-z)])\. |: \[|, but | \(|, please| Exception raised| from user")
 _API_NAME = re.compile(r"\.(\w+)(?![\w.])")
 _EVERYDAY = {"backward", "step", "grad", "data", "append", "tensor", "parameter", "function"}
+_FLAGS = ((re.IGNORECASE, "i"), (re.MULTILINE, "m"))
 _EXPERIMENTS = {
     "eager": r"^compile/",
     "no-checkpoint": r"^checkpoint/",
@@ -130,16 +131,13 @@ def _rules() -> Rules:
     """The search's own constants, by their names."""
     modules = (messages, operators, paste, ranking, words)
     found = {n.lstrip("_"): v for module in modules for n, v in vars(module).items() if n.isupper()}
-    return Rules(
-        {
-            name: (each.pattern, "i" * bool(each.flags & re.I) + "m" * bool(each.flags & re.M))
-            for name, each in found.items()
-            if isinstance(each, re.Pattern)
-        },
-        {name: each for name, each in found.items() if isinstance(each, int | float)},
-        words.SYNONYMS,
-        operators.SHORT_NAMES,
-    )
+    patterns = {
+        name: (each.pattern, "".join(letter for flag, letter in _FLAGS if each.flags & flag))
+        for name, each in found.items()
+        if isinstance(each, re.Pattern)
+    }
+    numbers = {name: each for name, each in found.items() if isinstance(each, int | float)}
+    return Rules(patterns, numbers, words.SYNONYMS, operators.SHORT_NAMES)
 
 
 def index(

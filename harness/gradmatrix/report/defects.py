@@ -154,7 +154,10 @@ def _of_case(case: Case, block: Block) -> Iterator[Way]:
     apis = case.hints.apis
     # In `a | b`, either will do, so only what opens an entry is needed.
     opening = " ".join(re.split(r"\s\|", entry)[0] for entry in apis)
-    opening += " rare" * case.hints.rare + " fused=True" * ("fused=True" in apis[0] if apis else 0)
+    if case.hints.rare:
+        opening += " rare"
+    if apis and "fused=True" in apis[0]:
+        opening += " fused=True"
     needs = frozenset(name for name, (_, word) in _CONDITIONS.items() if re.search(word, opening))
     operators = _NAME.findall(" ".join(each for each in apis if not each.startswith("needs(")))
     mode = next((_OF_MODES[name] for name in _OF_MODES if name in needs), EAGER)
@@ -169,10 +172,10 @@ def _of_row(history: History, row: Row, review: Review) -> Iterator[Way]:
         for state in row.states
         if state.ran and state.outcome is not Outcome.DECLINED
     }
-    # A form other than the first has an optional argument.
-    slots = {(s.check, s.situation, ";" * all(each.form for each in row.spots)) for s in row.spots}
-    for check, situation, later in sorted(slots):
-        text = f"{check}:{situation}{later}"
+    # Any form but the first has an optional argument, for which `;` stands in `_CONDITIONS`.
+    optional = ";" if all(spot.form for spot in row.spots) else ""
+    for check, situation in sorted({(spot.check, spot.situation) for spot in row.spots}):
+        text = f"{check}:{situation}{optional}"
         needs = frozenset(n for n, (word, _) in _CONDITIONS.items() if re.search(word, text))
         mode = "compile" if mode_of(check) == "programs" else mode_of(check)
         yield Way([history.operator], needs, mode, history.device, verdicts)

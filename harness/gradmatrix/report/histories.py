@@ -102,10 +102,12 @@ def _marks(states: Sequence[State]) -> list[Mark]:
     marks, last, changes = [], None, 0
     for state in states:
         if state.ran:
-            same = last is not None and last.verdict is state.verdict
-            changes = changes + timelines.differs(last, state) if last and same else 0
+            if last is None or last.verdict is not state.verdict:
+                changes = 0
+            elif timelines.differs(last, state):
+                changes += 1
             last = state
-        marks.append((state.verdict, changes * state.ran))
+        marks.append((state.verdict, changes if state.ran else 0))
     return marks
 
 
@@ -164,7 +166,7 @@ def call_lines(probe: Probe) -> list[str]:
     """The call, and then what each of its tensors is."""
     lines = [probe.call]
     for name, each in zip(NAMES, probe.inputs, strict=False):
-        lines.append(f"{name} = {each.source}{'.requires_grad_()' * each.wanted}")
+        lines.append(f"{name} = {each.source}{'.requires_grad_()' if each.wanted else ''}")
     if probe.incoming:
         lines.append(f"# the incoming gradient is {probe.incoming[0].replace('_', ' ')}")
     return lines

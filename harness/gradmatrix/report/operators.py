@@ -107,7 +107,7 @@ def totals(sweep: Sweep) -> Iterator[str]:
     )
 
 
-def finding_fields(finding: Finding) -> dict[str, Any]:
+def _finding_fields(finding: Finding) -> dict[str, object]:
     failure, review = finding.failure, finding.review
     return {
         "id": finding.id,
@@ -138,8 +138,8 @@ def fields(sweeps: Sequence[Sweep]) -> list[dict[str, Any]]:
                 {**where, "probes": 0, "modes": [], "findings": []},
             )
             entry["probes"] += swept.probes
-            entry["modes"] += [sweep.mode] * bool(swept.probes)
-            entry["findings"] += map(finding_fields, findings.of_operator(sweep, operator))
+            entry["modes"] += [sweep.mode] if swept.probes else []
+            entry["findings"] += map(_finding_fields, findings.of_operator(sweep, operator))
     return list(entries.values())
 
 

@@ -72,8 +72,9 @@ class Reproducer:
 
     @property
     def seeds(self) -> list[str]:
-        draws = not self.case.topic or re.search(_DRAWS, self.code.body)
-        return [_SEEDS[name] for name in self.seeded] + ["torch.manual_seed(0)"] * bool(draws)
+        if self.case.topic and not re.search(_DRAWS, self.code.body):
+            return []
+        return [*(_SEEDS[name] for name in self.seeded), "torch.manual_seed(0)"]
 
     def takes_device(self, function: str) -> bool | None:
         """None if the source does not show it, as for a `partial`."""
@@ -115,7 +116,7 @@ def prepare(
             "define `broken()` and `expected()` in it."
         )
     try:
-        code = standalone(case, [*variants, *["expected"] * expected])
+        code = standalone(case, [*variants, "expected"] if expected else [*variants])
     except SyntaxError as error:
         raise GradmatrixError(f"{case.path}: {error.msg}. Mend it, then export again.") from error
     chosen = [name for name in case.variants if name in variants]
@@ -159,7 +160,7 @@ def script(found: Reproducer) -> str:
     notes = "\n".join(map(comment, filter(None, _notes(found))))
     # A fix alone is not introduced by the story of the failure.
     whole = found.variants == list(found.case.variants)
-    head = filter(None, (found.code.docstring * whole, notes))
+    head = filter(None, (found.code.docstring if whole else "", notes))
     names = ", ".join(f'"{name}"' for name in found.variants)
     return (
         "\n".join([*head, body(found, with_main=True)])

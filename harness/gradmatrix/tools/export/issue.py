@@ -102,8 +102,9 @@ def _script(case: Case, variant: str, device: str, compared: bool) -> str:
     if found.is_stateful or found.takes_device(variant) is None:
         return reproducer.script(reproducer.prepare(case, [], [variant]))
     lines = []
-    for label, name in [("got", variant), *[("expected", "expected")] * compared]:
-        given = f'device="{device}"' * bool(found.takes_device(name))
+    for name in [variant, "expected"] if compared else [variant]:
+        label = "got" if name == variant else "expected"
+        given = f'device="{device}"' if found.takes_device(name) else ""
         lines += [*found.seeds, f'print("{label}", {name}({given}))']
     if found.code.live_graphs:
         lines.append(f'print("graphs alive at each step", {found.code.live_graphs}())')
@@ -117,7 +118,7 @@ def _ways_around(case: Case, rows: Sequence[Row], variant: str) -> Iterator[str]
     failing = {(cell.torch, cell.device) for row in own for cell in row.cells}
     for fix in remedies.listed(case, rows, "fixed"):
         if any((cell.torch, cell.device) in failing for cell in fix.cells(RIGHT)):
-            needs = f" It needs {escape(', '.join(fix.needs))}." * bool(fix.needs)
+            needs = f" It needs {escape(', '.join(fix.needs))}." if fix.needs else ""
             yield prose(fix.summary or f"`{fix.variant}` is right.") + needs
             changes = code.diff(case, variant, fix.variant)
             yield _fenced("diff", "\n".join(line.sign + line.text for line in changes))
@@ -170,7 +171,7 @@ def of_finding(chosen: Chosen, known: Sequence[Sweep]) -> Issue:
         return Issue(title, probe_script.render(chosen), history)
     review = next(state.review for state in states if state.torch == chosen.sweep.torch)
     assert review is not None
-    around, sources = [], [review.source] * bool(review.source)
+    around, sources = [], [review.source] if review.source else []
     if stage := _STAGES.get(chosen.failure.stage):
         around.append(prose(FIXES[stage].replace("this line", "the call")))
     for case in selection.select([review.case]) if review.case else ():
@@ -184,7 +185,7 @@ def of_finding(chosen: Chosen, known: Sequence[Sweep]) -> Issue:
         history,
         [evidence.plain(chosen.failure.detail, 1200)],
         chosen.sweep.environment,
-        f"It is labelled as a {review.status}. {review.reason}" * bool(review.reason),
+        f"It is labelled as a {review.status}. {review.reason}" if review.reason else "",
         around,
         list(dict.fromkeys(sources)),
         "the same call, with other incoming gradients than the script's, gives this",

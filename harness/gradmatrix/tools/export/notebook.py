@@ -6,7 +6,6 @@ import ast
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from gradmatrix.corpus import definitions
 from gradmatrix.corpus.case import role
@@ -68,7 +67,7 @@ def _cells(export: Reproducer) -> Iterator[tuple[str, str]]:
         yield "markdown", "\n".join(["## Sources\n", *listed])
 
 
-def _cell(number: int, kind: str, text: str) -> dict[str, Any]:
+def _cell(number: int, kind: str, text: str) -> dict[str, object]:
     cell = {"id": f"cell-{number}", "metadata": {}, "source": re.findall(r".*\n|.+", text)}
     if kind == "markdown":
         return {"cell_type": kind, **cell}
