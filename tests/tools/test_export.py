@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 
+import msgspec
 import nbformat
 import numpy
 import pytest
@@ -17,6 +18,7 @@ from gradmatrix.releases import build, layers, table
 from gradmatrix.releases.uv import Index
 from gradmatrix.report import literals, probe_script, reproducer
 from gradmatrix.report.table import blocks
+from gradmatrix.results import sweeps
 from gradmatrix.runner.targets import of_interpreter, variables
 from gradmatrix.verdict import RIGHT, Verdict
 from gradmatrix.worker.probes import forms, plan
@@ -321,6 +323,19 @@ def test_an_issue_has_a_script_that_fails(gradmatrix, python_of, tmp_path, word,
 def test_an_issue_names_the_last_good_and_the_first_bad_release(gradmatrix):
     said = gradmatrix("export", "F.layer_norm:third", "--issue").out
     assert "The last good release is 1.9.1, and the first bad one is 1.10.2." in said
+
+
+def test_a_published_finding_makes_an_issue_although_a_local_sweep_lacks_it(gradmatrix, tmp_path):
+    name = "torch.nn.functional.layer_norm"
+    newest = sweeps.read(
+        sweeps.published_paths()["cpu", results.published_releases("cpu")[-1]], [name]
+    )
+    swept = newest.operators[name]
+    passed = [msgspec.structs.replace(form, failures=[]) for form in swept.forms]
+    local = newest.having({name: msgspec.structs.replace(swept, forms=passed)})
+    sweeps.keep(local, tmp_path / "gradmatrix-results")
+    result = gradmatrix("export", "F.layer_norm:third", "--issue")
+    assert result.status == 0 and "It is labelled as a defect." in result.out
 
 
 def test_an_issue_of_a_users_file_tells_only_what_was_measured(gradmatrix, run, tmp_path):

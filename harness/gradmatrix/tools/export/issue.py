@@ -13,7 +13,7 @@ from gradmatrix.report import checks, code, evidence, probe_script, remedies, re
 from gradmatrix.report.addresses import Chosen
 from gradmatrix.report.markdown import escape, prose
 from gradmatrix.report.table import Row
-from gradmatrix.results import Environment, Sheet, timelines
+from gradmatrix.results import Environment, Sheet, findings, timelines
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.verdict import FAILING, RIGHT, Verdict
 from gradmatrix.worker.compiled.account import FIXES, Stage
@@ -169,8 +169,8 @@ def of_finding(chosen: Chosen, known: Sequence[Sweep]) -> Issue:
     history = [(state.torch, state.verdict) for state in states]
     if not (chosen.failure and chosen.sweep):
         return Issue(title, probe_script.render(chosen), history)
-    review = next(state.review for state in states if state.torch == chosen.sweep.torch)
-    assert review is not None
+    form = chosen.sweep.operators[chosen.operator].forms[chosen.form]
+    review = findings.review_of(chosen.operator, form, chosen.failure, chosen.sweep.torch)
     around, sources = [], [review.source] if review.source else []
     if stage := _STAGES.get(chosen.failure.stage):
         around.append(prose(FIXES[stage].replace("this line", "the call")))
