@@ -353,6 +353,13 @@ def test_an_issue_of_a_users_file_tells_only_what_was_measured(gradmatrix, run, 
     assert "None has been measured yet" in gradmatrix("export", path, "--issue").out
 
 
+def test_an_issue_gives_no_all_clear_for_a_case_that_could_not_run(gradmatrix, run, tmp_path):
+    path = write_case(tmp_path, 'CASE = {"needs": "torch>=2.0"}\n' + HEALTHY)
+    run(path)
+    said = gradmatrix("export", path, "--issue").out
+    assert "None has been measured yet" in said and "has not failed" not in said
+
+
 @pytest.mark.slow
 def test_a_notebook_executes_and_follows_a_students_edit(gradmatrix, python_of, tmp_path):
     python, path = python_of("latest"), tmp_path / "class.ipynb"

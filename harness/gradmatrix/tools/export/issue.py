@@ -52,6 +52,9 @@ def _link(source: str) -> str:
 
 def _releases(history: History) -> Iterator[str]:
     ran = [(torch, verdict) for torch, verdict in history if verdict in RIGHT | FAILING]
+    if not ran:
+        yield "None has been measured yet."
+        return
     runs = [list(run) for _, run in groupby(ran, key=lambda each: each[1] in FAILING)]
     last = max((n for n, run in enumerate(runs) if run[0][1] in FAILING), default=None)
     if last is None:
@@ -80,7 +83,7 @@ def _paragraphs(found: Issue) -> Iterator[str]:
         yield _fenced("text", "\n".join(found.result))
     yield prose(found.why)
     yield "#### Releases"
-    yield " ".join(_releases(found.history)) if found.history else "None has been measured yet."
+    yield " ".join(_releases(found.history))
     yield "#### The way around"
     yield from found.around or ["None is known."]
     yield "#### Known reports"
