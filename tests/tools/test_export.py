@@ -327,9 +327,7 @@ def test_an_issue_names_the_last_good_and_the_first_bad_release(gradmatrix):
 
 def test_a_published_finding_makes_an_issue_although_a_local_sweep_lacks_it(gradmatrix, tmp_path):
     name = "torch.nn.functional.layer_norm"
-    newest = sweeps.read(
-        sweeps.published_paths()["cpu", results.published_releases("cpu")[-1]], [name]
-    )
+    newest = [sweep for sweep in sweeps.published([name]) if sweep.device == "cpu"][-1]
     swept = newest.operators[name]
     passed = [msgspec.structs.replace(form, failures=[]) for form in swept.forms]
     local = newest.having({name: msgspec.structs.replace(swept, forms=passed)})

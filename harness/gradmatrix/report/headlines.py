@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -35,6 +35,15 @@ class Headline:
     entries: list[Item]
 
 
+def _rows(blocks: Sequence[Block], wanted: str) -> Iterator[tuple[Block, Row]]:
+    return ((b, row) for b in blocks for row in b.rows if role(row.variant) == wanted)
+
+
+def _on(row: Row, torch: str) -> Verdict | None:
+    last = row.spans[-1].cells[-1]
+    return last.verdict if last.torch == torch else None
+
+
 def _best(items: list[Item], per_variant: bool = False) -> list[Item]:
     """The item of the highest rank for each case, or for each variant, with the highest first."""
     found: dict[tuple[str, str], Item] = {}
@@ -49,28 +58,27 @@ def build(
     """`defects` are in their order, which the cases that show them keep."""
     shown = [block.case for defect in reversed(defects) for block in reversed(defect.blocks)]
     places = {name: n for n, name in enumerate(shown)}
+
+    def common(block: Block) -> int:
+        return cases[block.case].hints.common if block.case in cases else 0
+
     silent, regressions, tempting = [], [], []
-    for block in blocks:
-        case, title = cases.get(block.case), block.record.title or block.case
-        common = case.hints.common if case else 0
-        for row in block.rows:
-            last = row.spans[-1]
-            now = last.verdict if last.cells[-1].torch == latest else None
-            if role(row.variant) == "broken":
-                if now is Verdict.SILENT_WRONG:
-                    rank = (places.get(block.case, -1), common, len(last.cells))
-                    silent.append(Item(block, row, title, block.status, rank))
+    for block, row in _rows(blocks, "broken"):
+        title, now = block.record.title or block.case, _on(row, latest)
+        if now is Verdict.SILENT_WRONG:
+            rank = (places.get(block.case, -1), common(block), len(row.spans[-1].cells))
+            silent.append(Item(block, row, title, block.status, rank))
+        for before, after in row.changes:
+            if after.verdict in WRONG and before.verdict in {*RIGHT, Verdict.RAISES}:
                 note = f"{block.status}. It is {WHOSE[block.record.kind]}."
-                regressions += [
-                    Item(block, row, title, note, (now in WRONG, Version(after.torch)))
-                    for before, after in row.changes
-                    if after.verdict in WRONG and before.verdict in {*RIGHT, Verdict.RAISES}
-                ]
-            elif role(row.variant) == "tempting" and row.only(FAILING).spans:
-                summary = (case and case.variants.get(row.variant)) or row.variant
-                note = row.only(MEASURED).text + ("" if row.device == "cpu" else f" ({row.device})")
-                is_silent = now is Verdict.SILENT_WRONG
-                tempting.append(Item(block, row, summary, note, (is_silent, common)))
+                recency = (now in WRONG, Version(after.torch))
+                regressions.append(Item(block, row, title, note, recency))
+    for block, row in _rows(blocks, "tempting"):
+        if row.only(FAILING).spans:
+            summary = cases[block.case].variants.get(row.variant) if block.case in cases else ""
+            note = row.only(MEASURED).text + ("" if row.device == "cpu" else f" ({row.device})")
+            order = (_on(row, latest) is Verdict.SILENT_WRONG, common(block))
+            tempting.append(Item(block, row, summary or row.variant, note, order))
     return [
         Headline(
             "defects",

@@ -62,10 +62,7 @@ def stories(rows: Sequence[Row], releases: Sequence[str]) -> Iterator[Story]:
     for row in rows:
         for span in reversed(row.only(MEASURED - {Verdict.OK}).spans):
             for run in reversed(span.stories):
-                yield Story(
-                    table.stretches((cell.torch for cell in run), releases),
-                    run[-1],
-                )
+                yield Story(table.stretches((cell.torch for cell in run), releases), run[-1])
 
 
 def _costs(name: str, runs: Sequence[Costs]) -> Iterator[str]:

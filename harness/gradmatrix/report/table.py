@@ -88,10 +88,11 @@ class Block:
     def status(self) -> str:
         """Which releases have the failure. Variants are named only where they differ in that."""
         devices = sorted({row.device for row in self.broken}, key=lambda each: each != "cpu")
-        said = {each: _status([r for r in self.broken if r.device == each]) for each in devices}
-        return "; ".join(
-            text if d == "cpu" else f"on {d}, {text}" for d, text in said.items() if text
-        )
+        parts = []
+        for device in devices:
+            if said := _status([row for row in self.broken if row.device == device]):
+                parts.append(said if device == "cpu" else f"on {device}, {said}")
+        return "; ".join(parts)
 
 
 def _status(rows: Sequence[Row]) -> str:
