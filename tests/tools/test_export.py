@@ -352,7 +352,8 @@ def test_an_issue_of_a_users_file_tells_only_what_was_measured(gradmatrix, run, 
 
 
 def test_an_issue_gives_no_all_clear_for_a_case_that_could_not_run(gradmatrix, run, tmp_path):
-    path = write_case(tmp_path, 'CASE = {"needs": "torch>=2.0"}\n' + HEALTHY)
+    needs = 'CASE = {"needs": {"broken": "torch>=2.0"}}\n'
+    path = write_case(tmp_path, needs + HEALTHY + "def fixed(): return gradient()\n")
     run(path)
     said = gradmatrix("export", path, "--issue").out
     assert "None has been measured yet" in said and "has not failed" not in said
