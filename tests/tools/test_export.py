@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 
+import msgspec
 import nbformat
 import numpy
 import pytest
@@ -17,6 +18,7 @@ from gradmatrix.releases import build, layers, table
 from gradmatrix.releases.uv import Index
 from gradmatrix.report import literals, probe_script, reproducer
 from gradmatrix.report.table import blocks
+from gradmatrix.results import sweeps
 from gradmatrix.runner.targets import of_interpreter, variables
 from gradmatrix.verdict import RIGHT, Verdict
 from gradmatrix.worker.probes import forms, plan
@@ -323,6 +325,17 @@ def test_an_issue_names_the_last_good_and_the_first_bad_release(gradmatrix):
     assert "The last good release is 1.9.1, and the first bad one is 1.10.2." in said
 
 
+def test_a_published_finding_makes_an_issue_although_a_local_sweep_lacks_it(gradmatrix, tmp_path):
+    name = "torch.nn.functional.layer_norm"
+    newest = [sweep for sweep in sweeps.published([name]) if sweep.device == "cpu"][-1]
+    swept = newest.operators[name]
+    passed = [msgspec.structs.replace(form, failures=[]) for form in swept.forms]
+    local = newest.having({name: msgspec.structs.replace(swept, forms=passed)})
+    sweeps.keep(local, tmp_path / "gradmatrix-results")
+    result = gradmatrix("export", "F.layer_norm:third", "--issue")
+    assert result.status == 0 and "It is labelled as a defect." in result.out
+
+
 def test_an_issue_of_a_users_file_tells_only_what_was_measured(gradmatrix, run, tmp_path):
     head = '"""<b>bold</b> @someone\n\n```\n# big"""\n' + SQUARE
     body = "def broken():\n    return {'x': 2 * gradient()['x']}  # ```\n"
@@ -336,6 +349,14 @@ def test_an_issue_of_a_users_file_tells_only_what_was_measured(gradmatrix, run, 
     assert "<b>" not in html and "<h1>" not in html and "# ```" in blocks_of(after)["python"]
     path.write_text(path.read_text().replace("2 * gradient", "3 * gradient"))
     assert "None has been measured yet" in gradmatrix("export", path, "--issue").out
+
+
+def test_an_issue_gives_no_all_clear_for_a_case_that_could_not_run(gradmatrix, run, tmp_path):
+    needs = 'CASE = {"needs": {"broken": "torch>=2.0"}}\n'
+    path = write_case(tmp_path, needs + HEALTHY + "def fixed(): return gradient()\n")
+    run(path)
+    said = gradmatrix("export", path, "--issue").out
+    assert "None has been measured yet" in said and "has not failed" not in said
 
 
 @pytest.mark.slow

@@ -15,8 +15,8 @@ from gradmatrix.corpus.reviews import Review, Status
 from gradmatrix.report import models, table
 from gradmatrix.report.histories import History, Row
 from gradmatrix.report.ranking import Ranked
-from gradmatrix.report.table import Block
-from gradmatrix.verdict import FAILING, UNMEASURED, WRONG, Kind, Verdict
+from gradmatrix.report.table import MEASURED, Block
+from gradmatrix.verdict import FAILING, WRONG, Kind, Verdict
 from gradmatrix.worker.modes.table import EAGER, mode_of
 from gradmatrix.worker.probes.probe import Outcome
 
@@ -88,7 +88,6 @@ class Defect:
     lesson: str = ""
     blocks: list[Block] = field(default_factory=list)
     """The results of the cases that show it. The first case gives it its title."""
-    reviews: list[Review] = field(default_factory=list)
     swept: dict[str, None] = field(default_factory=dict)
     """The operators in which the sweep finds it."""
     ways: list[Way] = field(default_factory=list)
@@ -147,23 +146,24 @@ class Defect:
         """That of its first case, so that no two pages disagree. Without one, the sweep's."""
         if self.blocks:
             return self.blocks[0].status
-        short, runs = table.labels(self.releases), groupby(self.releases, key=self.on)
-        return ", ".join(
-            f"{table.stretches(run, self.releases, short)} {v}" for v, run in runs if v
-        )
+        runs = groupby(self.releases, key=self.on)
+        return ", ".join(f"{table.stretches(run, self.releases)} {v}" for v, run in runs if v)
 
 
 def _of_case(case: Case, block: Block) -> Iterator[Way]:
     apis = case.hints.apis
     # In `a | b`, either will do, so only what opens an entry is needed.
     opening = " ".join(re.split(r"\s\|", entry)[0] for entry in apis)
-    opening += " rare" * case.hints.rare + " fused=True" * ("fused=True" in apis[0] if apis else 0)
+    if case.hints.rare:
+        opening += " rare"
+    if apis and "fused=True" in apis[0]:
+        opening += " fused=True"
     needs = frozenset(name for name, (_, word) in _CONDITIONS.items() if re.search(word, opening))
     operators = _NAME.findall(" ".join(each for each in apis if not each.startswith("needs(")))
     mode = next((_OF_MODES[name] for name in _OF_MODES if name in needs), EAGER)
     for row in block.broken:
-        cells = (c for span in row.spans if span.verdict not in UNMEASURED for c in span.cells)
-        yield Way(operators, needs, mode, row.device, {c.torch: c.verdict for c in cells})
+        verdicts = {cell.torch: cell.verdict for cell in row.only(MEASURED).cells}
+        yield Way(operators, needs, mode, row.device, verdicts)
 
 
 def _of_row(history: History, row: Row, review: Review) -> Iterator[Way]:
@@ -172,10 +172,10 @@ def _of_row(history: History, row: Row, review: Review) -> Iterator[Way]:
         for state in row.states
         if state.ran and state.outcome is not Outcome.DECLINED
     }
-    # A form other than the first has an optional argument.
-    slots = {(s.check, s.situation, ";" * all(each.form for each in row.spots)) for s in row.spots}
-    for check, situation, later in sorted(slots):
-        text = f"{check}:{situation}{later}"
+    # Any form but the first has an optional argument, for which `;` stands in `_CONDITIONS`.
+    optional = ";" if all(spot.form for spot in row.spots) else ""
+    for check, situation in sorted({(spot.check, spot.situation) for spot in row.spots}):
+        text = f"{check}:{situation}{optional}"
         needs = frozenset(n for n, (word, _) in _CONDITIONS.items() if re.search(word, text))
         mode = "compile" if mode_of(check) == "programs" else mode_of(check)
         yield Way([history.operator], needs, mode, history.device, verdicts)
@@ -200,7 +200,6 @@ def ranked(
                 # A case that is mended does not speak for a finding that is not.
                 if not own or (row.states[-1].review == review and not own.blocks[0].is_live):
                     own = found.setdefault(review.reason, Defect(review.reason, review.case))
-                own.reviews += [review] * (review not in own.reviews)
                 own.swept[history.operator] = None
                 own.ways += _of_row(history, row, review)
     real = [d for d in found.values() if any(FAILING & {*w.verdicts.values()} for w in d.ways)]

@@ -10,8 +10,8 @@ from packaging.version import Version
 from gradmatrix.corpus.case import Case, role
 from gradmatrix.report.defects import Defect
 from gradmatrix.report.legend import WHOSE
-from gradmatrix.report.table import Block, Row
-from gradmatrix.verdict import FAILING, RIGHT, UNMEASURED, WRONG, Kind, Verdict
+from gradmatrix.report.table import MEASURED, Block, Row
+from gradmatrix.verdict import FAILING, RIGHT, WRONG, Kind, Verdict
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,8 @@ def _on(row: Row, torch: str) -> Verdict | None:
     return last.verdict if last.torch == torch else None
 
 
-def _measured(row: Row) -> str:
-    where = "" if row.device == "cpu" else f" ({row.device})"
-    return ", ".join(str(span) for span in row.spans if span.verdict not in UNMEASURED) + where
-
-
 def _best(items: list[Item], per_variant: bool = False) -> list[Item]:
+    """The item of the highest rank for each case, or for each variant, with the highest first."""
     found: dict[tuple[str, str], Item] = {}
     for item in sorted(items, key=lambda item: item.rank, reverse=True):
         found.setdefault((item.block.case, item.row.variant if per_variant else ""), item)
@@ -70,22 +66,19 @@ def build(
     for block, row in _rows(blocks, "broken"):
         title, now = block.record.title or block.case, _on(row, latest)
         if now is Verdict.SILENT_WRONG:
-            order: tuple[object, ...] = (
-                places.get(block.case, -1),
-                common(block),
-                len(row.spans[-1].cells),
-            )
-            silent.append(Item(block, row, title, block.status, order))
+            rank = (places.get(block.case, -1), common(block), len(row.spans[-1].cells))
+            silent.append(Item(block, row, title, block.status, rank))
         for before, after in row.changes:
             if after.verdict in WRONG and before.verdict in {*RIGHT, Verdict.RAISES}:
                 note = f"{block.status}. It is {WHOSE[block.record.kind]}."
-                order = (now in WRONG, Version(after.torch))
-                regressions.append(Item(block, row, title, note, order))
+                recency = (now in WRONG, Version(after.torch))
+                regressions.append(Item(block, row, title, note, recency))
     for block, row in _rows(blocks, "tempting"):
-        if any(span.verdict in FAILING for span in row.spans):
+        if row.only(FAILING).spans:
             summary = cases[block.case].variants.get(row.variant) if block.case in cases else ""
+            note = row.only(MEASURED).text + ("" if row.device == "cpu" else f" ({row.device})")
             order = (_on(row, latest) is Verdict.SILENT_WRONG, common(block))
-            tempting.append(Item(block, row, summary or row.variant, _measured(row), order))
+            tempting.append(Item(block, row, summary or row.variant, note, order))
     return [
         Headline(
             "defects",

@@ -59,12 +59,20 @@ class Row:
     def title(self) -> str:
         return checks.phrase(self.spots[0].check, *(spot.situation for spot in self.spots))
 
+    @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
+
+    @property
+    def text(self) -> str:
+        """Such as `1.4-1.9 ok, 1.10-2.16 silent-wrong`."""
+        return ", ".join(f"{label} {verdict}" for label, verdict in self.spans())
+
     def spans(self) -> Iterator[tuple[str, Verdict]]:
         marks = {state.torch: mark for state, mark in zip(self.states, self.marks, strict=True)}
-        every, short = self.releases, table.labels(self.releases)
-        for (verdict, changes), run in groupby(every, lambda r: marks.get(r, (Verdict.NOT_RUN, 0))):
-            label = table.stretches(run, every, short)
-            yield label, Verdict.DIFFERS if changes else verdict
+        runs = groupby(self.releases, key=lambda torch: marks.get(torch, (Verdict.NOT_RUN, 0)))
+        for (verdict, changes), run in runs:
+            yield table.stretches(run, self.releases), Verdict.DIFFERS if changes else verdict
 
 
 @dataclass(frozen=True)
@@ -94,10 +102,12 @@ def _marks(states: Sequence[State]) -> list[Mark]:
     marks, last, changes = [], None, 0
     for state in states:
         if state.ran:
-            same = last is not None and last.verdict is state.verdict
-            changes = changes + timelines.differs(last, state) if last and same else 0
+            if last is None or last.verdict is not state.verdict:
+                changes = 0
+            elif timelines.differs(last, state):
+                changes += 1
             last = state
-        marks.append((state.verdict, changes * state.ran))
+        marks.append((state.verdict, changes if state.ran else 0))
     return marks
 
 
@@ -126,10 +136,9 @@ def _rows(operator: str, sweeps: Sequence[Sweep], every: Sequence[str]) -> list[
     return sorted(rows, key=lambda row: row.spots[0].slot)
 
 
-def of(operator: str, sweeps: Sequence[Sweep]) -> History:
-    """`sweeps` are of one device, oldest first, and some have this operator."""
-    every, rows, ran = table.releases(sweeps), [], {}
-    sweeps = [sweep for sweep in sweeps if operator in sweep.operators]
+def _history(operator: str, sweeps: Sequence[Sweep], every: Sequence[str]) -> History:
+    """`sweeps` have this operator, and `every` lists all swept releases of their one device."""
+    rows, ran = [], {}
     for mode in (name for name in MODES if any(sweep.mode == name for sweep in sweeps)):
         own = [sweep for sweep in sweeps if sweep.mode == mode]
         own = timelines.comparable(operator, own, own[-1])
@@ -137,28 +146,27 @@ def of(operator: str, sweeps: Sequence[Sweep]) -> History:
         if counts := {sweep.torch: n for sweep in own if (n := sweep.operators[operator].probes)}:
             ran[mode] = counts
     rows.sort(key=lambda row: (not row.is_live, row.only_a_gap))
-    short = table.labels(every)
-    where = {mode: table.stretches(counts, every, short) for mode, counts in ran.items()}
+    where = {mode: table.stretches(counts, every) for mode, counts in ran.items()}
     running = [torch for torch in every if any(torch in counts for counts in ran.values())]
     probes = sum(counts.get(running[-1], 0) for counts in ran.values())
-    releases = table.stretches(running, every, short)
+    releases = table.stretches(running, every)
     return History(operator, sweeps[-1].device, releases, probes, rows, where)
 
 
 def of_all(sweeps: Sequence[Sweep]) -> Iterator[History]:
     """`sweeps` are in their order."""
-    by_device = [list(run) for _, run in groupby(sweeps, key=lambda sweep: sweep.device)]
+    releases = {device: table.releases(sweeps, device) for device in {s.device for s in sweeps}}
     for operator in sorted({name for sweep in sweeps for name in sweep.operators}):
-        for on_device in by_device:
-            if any(operator in sweep.operators for sweep in on_device):
-                yield of(operator, on_device)
+        having = (sweep for sweep in sweeps if operator in sweep.operators)
+        for device, run in groupby(having, key=lambda sweep: sweep.device):
+            yield _history(operator, list(run), releases[device])
 
 
 def call_lines(probe: Probe) -> list[str]:
     """The call, and then what each of its tensors is."""
     lines = [probe.call]
     for name, each in zip(NAMES, probe.inputs, strict=False):
-        lines.append(f"{name} = {each.source}{'.requires_grad_()' * each.wanted}")
+        lines.append(f"{name} = {each.source}{'.requires_grad_()' if each.wanted else ''}")
     if probe.incoming:
         lines.append(f"# the incoming gradient is {probe.incoming[0].replace('_', ' ')}")
     return lines

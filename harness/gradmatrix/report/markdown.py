@@ -5,14 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import groupby
-from typing import Any
 
-import jinja2
 from packaging.version import Version
 
-from gradmatrix.report import evidence, table
+from gradmatrix.report import evidence, table, templating
 from gradmatrix.report.table import Block, Row
 from gradmatrix.results import Cell, Sheet
 from gradmatrix.verdict import Verdict
@@ -33,30 +29,19 @@ def prose(text: str) -> str:
     return "".join(p if n % 2 else escape(f"x{p}x")[1:-1] for n, p in enumerate(parts))
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    """Every value that a template prints is escaped."""
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("gradmatrix.report"),
-        finalize=escape,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+_TEMPLATES = templating.environment(escape)
 
 
-def fill(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(**values)
+def fill(template: str, **values: object) -> str:
+    """Every value that the template prints is escaped."""
+    return _TEMPLATES.get_template(template).render(**values)
 
 
 def _evidence(row: Row) -> Iterator[tuple[Cell, list[str]]]:
-    for span in row.spans:
-        if span.verdict is not Verdict.NOT_APPLICABLE:
-            for _, cells in groupby(span.cells, key=evidence.story):
-                cell = next(cells)
-                if cell.reason or cell.verdict is not Verdict.OK:
-                    yield cell, evidence.lines(cell)
+    for span in row.only(set(Verdict) - {Verdict.NOT_APPLICABLE}).spans:
+        for cell, *_ in span.stories:
+            if cell.reason or cell.verdict is not Verdict.OK:
+                yield cell, evidence.lines(cell)
 
 
 def _transitions(blocks: Sequence[Block]) -> list[tuple[str, list[tuple[Cell, Cell]]]]:

@@ -8,19 +8,18 @@ import shlex
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
-
-import jinja2
+from functools import cached_property
 
 from gradmatrix.corpus.case import Case, role
 from gradmatrix.corpus.definitions import Import
 from gradmatrix.corpus.source import parse_source
 from gradmatrix.corpus.standalone import Code, import_lines, standalone
 from gradmatrix.errors import GradmatrixError
+from gradmatrix.report import templating
 from gradmatrix.report.evidence import plain
 from gradmatrix.report.table import Row
 
+_TEMPLATES = templating.environment()
 _MAIN = ("flat", "call", "alone", "show", "signature", "get_context", "ProcessPoolExecutor")
 """The names that the foot of a script binds."""
 _SEEDS = {"random": "random.seed(0)", "numpy": "numpy.random.seed(0)"}
@@ -73,8 +72,9 @@ class Reproducer:
 
     @property
     def seeds(self) -> list[str]:
-        draws = not self.case.topic or re.search(_DRAWS, self.code.body)
-        return [_SEEDS[name] for name in self.seeded] + ["torch.manual_seed(0)"] * bool(draws)
+        if self.case.topic and not re.search(_DRAWS, self.code.body):
+            return []
+        return [*(_SEEDS[name] for name in self.seeded), "torch.manual_seed(0)"]
 
     def takes_device(self, function: str) -> bool | None:
         """None if the source does not show it, as for a `partial`."""
@@ -100,19 +100,9 @@ def comment(text: str) -> str:
     return "\n".join(f"# {line}" for line in textwrap.wrap(plain(text), 98, break_long_words=False))
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("gradmatrix.report", "templates/export"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-
-
-def fill(template: str, found: Reproducer, **values: Any) -> str:
+def fill(template: str, found: Reproducer, **values: object) -> str:
     values |= {"it": found, "code": found.code, **found.names}
-    return _templates().get_template(template).render(values).strip("\n")
+    return _TEMPLATES.get_template(f"export/{template}").render(values).strip("\n")
 
 
 def prepare(
@@ -126,7 +116,7 @@ def prepare(
             "define `broken()` and `expected()` in it."
         )
     try:
-        code = standalone(case, [*variants, *["expected"] * expected])
+        code = standalone(case, [*variants, "expected"] if expected else [*variants])
     except SyntaxError as error:
         raise GradmatrixError(f"{case.path}: {error.msg}. Mend it, then export again.") from error
     chosen = [name for name in case.variants if name in variants]
@@ -147,12 +137,8 @@ def needs(found: Reproducer) -> Iterator[str]:
 
 def _notes(found: Reproducer) -> Iterator[str]:
     shown = [name for name in found.variants if role(name) == "broken"] or found.variants
-    measured = [
-        f"{row.variant}: {', '.join(map(str, row.spans))}."
-        for row in found.rows
-        if row.variant in shown
-    ]
-    yield " ".join(["Measured by torch release, on the CPU."] * bool(measured) + measured)
+    if measured := [f"{row.variant}: {row.text}." for row in found.rows if row.variant in shown]:
+        yield " ".join(["Measured by torch release, on the CPU.", *measured])
     yield " ".join(needs(found))
     yield from found.case.settings.sources[:1]
 
@@ -174,7 +160,7 @@ def script(found: Reproducer) -> str:
     notes = "\n".join(map(comment, filter(None, _notes(found))))
     # A fix alone is not introduced by the story of the failure.
     whole = found.variants == list(found.case.variants)
-    head = filter(None, (found.code.docstring * whole, notes))
+    head = filter(None, (found.code.docstring if whole else "", notes))
     names = ", ".join(f'"{name}"' for name in found.variants)
     return (
         "\n".join([*head, body(found, with_main=True)])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+
+from msgspec.structs import replace
 
 from gradmatrix.corpus.case import Case
 from gradmatrix.observation import Raised, Warned
@@ -31,7 +32,7 @@ _MOST_WARNINGS = 4
 _LONGEST = 2100
 
 
-def _details(cell: Cell) -> dict[str, Any]:
+def _details(cell: Cell) -> dict[str, object]:
     """What the page shows when a cell is opened."""
     seen = cell.observation
     exception = evidence.exception_of(cell)
@@ -66,24 +67,20 @@ def _matrix(
     cases: Mapping[str, Case],
     taught: Collection[str],
     defects: Sequence[Defect],
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Cells are positions in one list of evidence, most of which repeats across releases."""
-    positions: dict[object, int] = {}
-    details: list[dict[str, Any]] = []
+    positions: dict[Cell, int] = {}
 
     def position(cell: Cell) -> int:
-        key = (cell.verdict, cell.reason, cell.relevant, cell.observation)
-        found = positions.setdefault(key, len(details))
-        if found == len(details):
-            details.append(_details(cell))
-        return found
+        nameless = replace(cell, case="", variant="", torch="", device="")
+        return positions.setdefault(nameless, len(positions))
 
     places = {block.case: n for n, defect in enumerate(defects) for block in defect.blocks}
     listed = []
     for block in blocks:
         case, rows = cases.get(block.case), []
         for row in block.rows:
-            cells = {cell.torch: position(cell) for span in row.spans for cell in span.cells}
+            cells = {cell.torch: position(cell) for cell in row.cells}
             summary = evidence.plain(case.variants.get(row.variant, "") if case else "", 300)
             rows.append([row.variant, row.device, summary, [cells.get(r, -1) for r in releases]])
         listed.append(
@@ -104,7 +101,7 @@ def _matrix(
         "labels": list(table.labels(releases).values()),
         "legend": {verdict.value: key._asdict() for verdict, key in LEGEND.items()},
         "whose": {kind.value: text for kind, text in WHOSE.items()},
-        "evidence": details,
+        "evidence": [_details(cell) for cell in positions],
         "cases": listed,
     }
 
@@ -166,10 +163,8 @@ def lesson_page(content: Lesson, graph: Graph | None = None, published: bool = F
 def course(lessons: Mapping[str, Lesson]) -> str:
     def cell(case: str, variant: str, release: str) -> Cell:
         """`release` is a minor such as 1.4, or `latest`."""
-        content = lessons[case]
-        (row,) = (r for r in content.rows if (r.variant, r.device) == (variant, "cpu"))
-        cells = [cell for span in row.spans for cell in span.cells]
-        short = table.labels([cell.torch for cell in cells]) | {cells[-1].torch: "latest"}
-        return next(c for c in cells if short[c.torch] == release)
+        (row,) = (r for r in lessons[case].rows if (r.variant, r.device) == (variant, "cpu"))
+        short = {**table.labels([cell.torch for cell in row.cells]), row.cells[-1].torch: "latest"}
+        return next(cell for cell in row.cells if short[cell.torch] == release)
 
     return html.fill("course.html.jinja", lessons=lessons, cell=cell, code=code, published=True)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby, pairwise
 
 from packaging.version import Version
 
 from gradmatrix.corpus.case import role
+from gradmatrix.report import evidence
 from gradmatrix.results import CaseRecord, Cell, Sheet
 from gradmatrix.results.changes import Placed
 from gradmatrix.verdict import FAILING, UNMEASURED, Verdict
+
+MEASURED = frozenset(Verdict) - UNMEASURED
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Span:
     @property
     def verdict(self) -> Verdict:
         return self.cells[0].verdict
+
+    @property
+    def stories(self) -> list[list[Cell]]:
+        """Its cells, in runs that have the same evidence."""
+        return [list(run) for _, run in groupby(self.cells, key=evidence.story)]
 
     def __str__(self) -> str:
         return f"{self.label} {self.verdict}"
@@ -39,10 +48,22 @@ class Row:
     spans: list[Span]
 
     @property
+    def cells(self) -> list[Cell]:
+        return [cell for span in self.spans for cell in span.cells]
+
+    @property
+    def text(self) -> str:
+        """Such as `1.4 silent-wrong, 1.5-2.16 raises`."""
+        return ", ".join(map(str, self.spans))
+
+    def only(self, verdicts: Collection[Verdict]) -> Row:
+        """The row without the spans that have any other verdict."""
+        return replace(self, spans=[span for span in self.spans if span.verdict in verdicts])
+
+    @property
     def changes(self) -> list[tuple[Cell, Cell]]:
         """The cells on both sides of each transition. Gaining an API is not one."""
-        measured = [span for span in self.spans if span.verdict not in UNMEASURED]
-        pairs = pairwise(measured)
+        pairs = pairwise(self.only(MEASURED).spans)
         return [(a.cells[-1], b.cells[0]) for a, b in pairs if a.verdict is not b.verdict]
 
 
@@ -67,32 +88,41 @@ class Block:
     def status(self) -> str:
         """Which releases have the failure. Variants are named only where they differ in that."""
         devices = sorted({row.device for row in self.broken}, key=lambda each: each != "cpu")
-        said = {each: _status([r for r in self.broken if r.device == each]) for each in devices}
-        return "; ".join(f"on {d}, " * (d != "cpu") + text for d, text in said.items() if text)
+        parts = []
+        for device in devices:
+            if said := _status([row for row in self.broken if row.device == device]):
+                parts.append(said if device == "cpu" else f"on {device}, {said}")
+        return "; ".join(parts)
 
 
 def _status(rows: Sequence[Row]) -> str:
     variants: dict[str, list[str]] = defaultdict(list)
     for row in rows:
-        if said := ", ".join(str(s) for s in row.spans if s.verdict not in UNMEASURED):
+        if said := row.only(MEASURED).text:
             variants[said].append(row.variant)
     if len(variants) < 2:
         return "".join(variants)
     return "; ".join(f"{' and '.join(names)}: {said}" for said, names in variants.items())
 
 
-def releases(sheets: Iterable[Placed]) -> list[str]:
-    return sorted({sheet.torch for sheet in sheets}, key=Version)
+def releases(sheets: Iterable[Placed], device: str | None = None) -> list[str]:
+    """Their releases, oldest first. With a `device`, only the sheets of that device count."""
+    return sorted({sheet.torch for sheet in sheets if device in (None, sheet.device)}, key=Version)
 
 
 def newest(sheets: Iterable[Sheet]) -> str | None:
     """The release that headlines speak of. A GPU machine's nightly does not displace the CPU's."""
     ran = [sheet for sheet in sheets if sheet.environment]
-    return next(reversed(releases([s for s in ran if s.device == "cpu"] or ran)), None)
+    return next(reversed(releases(ran, "cpu") or releases(ran)), None)
 
 
-def labels(names: Sequence[str]) -> dict[str, str]:
+def labels(names: Sequence[str]) -> Mapping[str, str]:
     """`1.8` for 1.8.1, unless that would be ambiguous or hide a pre-release."""
+    return _labels(tuple(names))
+
+
+@cache
+def _labels(names: tuple[str, ...]) -> Mapping[str, str]:
     versions = {name: Version(name) for name in names}
     minors = Counter(version.release[:2] for version in versions.values())
     return {
@@ -101,18 +131,18 @@ def labels(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def stretches(names: Iterable[str], every: Sequence[str], short: dict[str, str]) -> str:
+def stretches(names: Iterable[str], every: Sequence[str]) -> str:
     """`1.4, 1.8-2.16` for some of the releases in `every`."""
-    chosen = set(names)
+    chosen, short = set(names), labels(every)
     runs = [list(run) for inside, run in groupby(every, key=chosen.__contains__) if inside]
     return ", ".join(_label(run[0], run[-1], short) for run in runs)
 
 
-def _label(first: str, last: str, short: dict[str, str]) -> str:
+def _label(first: str, last: str, short: Mapping[str, str]) -> str:
     return short[first] if first == last else f"{short[first]}-{short[last]}"
 
 
-def _spans(cells: dict[str, Cell], every: Sequence[str], short: dict[str, str]) -> list[Span]:
+def _spans(cells: dict[str, Cell], every: Sequence[str], short: Mapping[str, str]) -> list[Span]:
     # A release that lacks the cell ends a span: nothing is claimed of it.
     runs = groupby(map(cells.get, every), key=lambda cell: cell and cell.verdict)
     found = [[cell for cell in run if cell] for verdict, run in runs if verdict]
@@ -123,15 +153,13 @@ def blocks(sheets: Sequence[Sheet]) -> list[Block]:
     every = releases(sheets)
     short = labels(every)
     # A release that was measured only on a GPU is no gap in the CPU's spans.
-    on = {"cpu": releases(sheet for sheet in sheets if sheet.device == "cpu"), "cuda": every}
+    on = {"cpu": releases(sheets, "cpu"), "cuda": every}
     records: dict[str, CaseRecord] = {}
-    cells: dict[str, dict[tuple[str, str], dict[str, Cell]]] = defaultdict(
-        lambda: defaultdict(dict)
-    )
+    cells: dict[str, dict[tuple[str, str], dict[str, Cell]]] = defaultdict(dict)
     for sheet in sorted(sheets, key=lambda sheet: sheet.order):
         records = sheet.cases | records
         for cell in sheet.cells:
-            cells[cell.case][cell.variant, cell.device][cell.torch] = cell
+            cells[cell.case].setdefault((cell.variant, cell.device), {})[cell.torch] = cell
     return [
         Block(
             case,
@@ -149,7 +177,7 @@ def ran_on_cuda(sheets: Iterable[Sheet]) -> bool:
 def tally(sheets: Iterable[Sheet]) -> str:
     counts = Counter(cell.verdict for sheet in sheets for cell in sheet.cells)
     parts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    return f"{counts.total()} cell{'' if counts.total() == 1 else 's'}: {parts}"
+    return f"{evidence.counted(counts.total(), 'cell')}: {parts}"
 
 
 def when(before: Placed, after: Placed, every: Sequence[str]) -> str:

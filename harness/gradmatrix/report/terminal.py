@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import click
 
 from gradmatrix.report import evidence, table
 from gradmatrix.report.evidence import plain
-from gradmatrix.report.table import Block, Row
+from gradmatrix.report.table import MEASURED, Block, Row
 from gradmatrix.results import Sheet
 from gradmatrix.results.baseline import Finding
-from gradmatrix.verdict import UNMEASURED, Verdict
+from gradmatrix.verdict import Verdict
 
 WIDTH = 80
 _NAME_WIDTH, _LABEL_WIDTH = 34, 12
@@ -38,6 +36,10 @@ def wrap(text: str, indent: int = 0, hang: int = 2) -> list[str]:
     return textwrap.wrap(
         text, WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
     )
+
+
+def bold(text: str, hang: int = 2) -> list[str]:
+    return [click.style(line, bold=True) for line in wrap(plain(text), hang=hang)]
 
 
 class Detail(NamedTuple):
@@ -91,40 +93,34 @@ def rows(every: Sequence[Row]) -> Iterator[str]:
         yield from _verdicts(row, devices)
 
 
-def _evidence(row: Row, short: dict[str, str]) -> Iterator[str]:
+def _evidence(row: Row, short: Mapping[str, str]) -> Iterator[str]:
     """Once for each stretch of releases that tell the same story."""
     for span in row.spans:
-        if span.verdict in UNMEASURED:
-            continue
-        for _, cells in groupby(span.cells, key=evidence.story):
-            cell = next(cells)
+        for cell, *_ in span.stories:
             label = f"{short[cell.torch]}:".ljust(6)
             for n, line in enumerate(evidence.lines(cell, limit=200)):
                 indent = 0 if n == 0 else len(label)
                 yield from wrap(f"{label if n == 0 else ''}{line}", 6 + indent, 8 - indent)
 
 
-def _block(block: Block, short: dict[str, str], devices: bool, brief: bool) -> Iterator[str]:
-    heading = plain(f"{block.case}: {block.record.title}" if block.record.title else block.case)
-    yield from (click.style(line, bold=True) for line in wrap(heading, hang=4))
+def _block(block: Block, short: Mapping[str, str], devices: bool, brief: bool) -> Iterator[str]:
+    yield from bold(f"{block.case}: {block.record.title}" if block.record.title else block.case, 4)
     for row in block.rows:
         yield from _verdicts(row, devices)
         # An `ok` with a reason is a qualified one, which must never be shown bare.
-        qualified = [span for span in row.spans if span.verdict is Verdict.OK]
-        yield from _evidence(replace(row, spans=qualified) if brief else row, short)
+        yield from _evidence(row.only({Verdict.OK} if brief else MEASURED), short)
 
 
 def not_run(sheets: Sequence[Sheet]) -> Iterator[str]:
     """Why cells were not run."""
     every = table.releases(sheets)
-    short = table.labels(every)
     reasons: dict[str, set[str]] = defaultdict(set)
     for sheet in sheets:
         for cell in sheet.cells:
             if cell.verdict is Verdict.NOT_RUN:
                 reasons[cell.reason].add(cell.torch)
     for reason, names in reasons.items():
-        where = "" if reason.startswith("torch ") else f" on {table.stretches(names, every, short)}"
+        where = "" if reason.startswith("torch ") else f" on {table.stretches(names, every)}"
         yield from wrap(f"not-run{where}: {plain(reason)}")
 
 
@@ -135,12 +131,11 @@ def summary(sheets: Sequence[Sheet]) -> Iterator[str]:
 
 def matrix(sheets: Sequence[Sheet], brief: bool = False) -> Iterator[str]:
     every = table.releases(sheets)
-    short = table.labels(every)
     devices = sorted({sheet.device for sheet in sheets})
     yield from wrap(f"torch {', '.join(every)} on {' and '.join(devices)}")
     for block in table.blocks(sheets):
         yield ""
-        yield from _block(block, short, len(devices) > 1, brief)
+        yield from _block(block, table.labels(every), len(devices) > 1, brief)
     yield ""
     yield from summary(sheets)
 
@@ -149,12 +144,11 @@ def findings(
     found: Sequence[Finding], sheets: Sequence[Sheet], heading: str = "To act on:"
 ) -> Iterator[str]:
     every = table.releases(sheets)
-    short = table.labels(every)
     groups: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
     for finding in found:
         cell = finding.cell
         groups[cell.case, cell.variant, cell.device, finding.message].append(cell.torch)
     yield click.style(heading, bold=True)
     for (case, variant, device, message), names in sorted(groups.items()):
-        where = f"{table.stretches(names, every, short)} {device}"
+        where = f"{table.stretches(names, every)} {device}"
         yield from wrap(plain(f"{case}.{variant} on {where}: {message}"), 2)

@@ -13,7 +13,7 @@ from gradmatrix.report import checks, code, evidence, probe_script, remedies, re
 from gradmatrix.report.addresses import Chosen
 from gradmatrix.report.markdown import escape, prose
 from gradmatrix.report.table import Row
-from gradmatrix.results import Environment, Sheet, timelines
+from gradmatrix.results import Environment, Sheet, findings, timelines
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.verdict import FAILING, RIGHT, Verdict
 from gradmatrix.worker.compiled.account import FIXES, Stage
@@ -52,6 +52,9 @@ def _link(source: str) -> str:
 
 def _releases(history: History) -> Iterator[str]:
     ran = [(torch, verdict) for torch, verdict in history if verdict in RIGHT | FAILING]
+    if not ran:
+        yield "None has been measured yet."
+        return
     runs = [list(run) for _, run in groupby(ran, key=lambda each: each[1] in FAILING)]
     last = max((n for n, run in enumerate(runs) if run[0][1] in FAILING), default=None)
     if last is None:
@@ -80,7 +83,7 @@ def _paragraphs(found: Issue) -> Iterator[str]:
         yield _fenced("text", "\n".join(found.result))
     yield prose(found.why)
     yield "#### Releases"
-    yield " ".join(_releases(found.history)) if found.history else "None has been measured yet."
+    yield " ".join(_releases(found.history))
     yield "#### The way around"
     yield from found.around or ["None is known."]
     yield "#### Known reports"
@@ -102,8 +105,9 @@ def _script(case: Case, variant: str, device: str, compared: bool) -> str:
     if found.is_stateful or found.takes_device(variant) is None:
         return reproducer.script(reproducer.prepare(case, [], [variant]))
     lines = []
-    for label, name in [("got", variant), *[("expected", "expected")] * compared]:
-        given = f'device="{device}"' * bool(found.takes_device(name))
+    for name in [variant, "expected"] if compared else [variant]:
+        label = "got" if name == variant else "expected"
+        given = f'device="{device}"' if found.takes_device(name) else ""
         lines += [*found.seeds, f'print("{label}", {name}({given}))']
     if found.code.live_graphs:
         lines.append(f'print("graphs alive at each step", {found.code.live_graphs}())')
@@ -113,16 +117,11 @@ def _script(case: Case, variant: str, device: str, compared: bool) -> str:
 
 def _ways_around(case: Case, rows: Sequence[Row], variant: str) -> Iterator[str]:
     """Text and a diff for each fix that was measured to be right where the variant fails."""
-    failing = {
-        (cell.torch, cell.device)
-        for row in rows
-        for span in row.spans
-        for cell in span.cells
-        if row.variant == variant and span.verdict in FAILING
-    }
+    own = (row.only(FAILING) for row in rows if row.variant == variant)
+    failing = {(cell.torch, cell.device) for row in own for cell in row.cells}
     for fix in remedies.listed(case, rows, "fixed"):
         if any((cell.torch, cell.device) in failing for cell in fix.cells(RIGHT)):
-            needs = f" It needs {escape(', '.join(fix.needs))}." * bool(fix.needs)
+            needs = f" It needs {escape(', '.join(fix.needs))}." if fix.needs else ""
             yield prose(fix.summary or f"`{fix.variant}` is right.") + needs
             changes = code.diff(case, variant, fix.variant)
             yield _fenced("diff", "\n".join(line.sign + line.text for line in changes))
@@ -134,13 +133,13 @@ def of_case(case: Case, sheets: Sequence[Sheet]) -> Issue:
     failures = [
         (row, span.cells[-1])
         for row in rows
-        for span in row.spans
-        if role(row.variant) == "broken" and span.verdict in FAILING
+        if role(row.variant) == "broken"
+        for span in row.only(FAILING).spans
     ]
     title, why = case.title or case.id, case.explanation.partition("\n\n")[0]
     if not failures:
         variant = next(iter(case.variants))
-        history = [(c.torch, c.verdict) for r in rows[:1] for span in r.spans for c in span.cells]
+        history = [(cell.torch, cell.verdict) for row in rows[:1] for cell in row.cells]
         script = _script(case, variant, "cpu", compared=True)
         return Issue(title, script, history, why=why, sources=case.settings.sources)
     every = table.releases(sheets)
@@ -157,7 +156,7 @@ def of_case(case: Case, sheets: Sequence[Sheet]) -> Issue:
     return Issue(
         title,
         scripts[cell.name],
-        [(each.torch, each.verdict) for span in row.spans for each in span.cells],
+        [(each.torch, each.verdict) for each in row.cells],
         result,
         sheet.environment,
         why,
@@ -173,9 +172,9 @@ def of_finding(chosen: Chosen, known: Sequence[Sweep]) -> Issue:
     history = [(state.torch, state.verdict) for state in states]
     if not (chosen.failure and chosen.sweep):
         return Issue(title, probe_script.render(chosen), history)
-    review = next(state.review for state in states if state.torch == chosen.sweep.torch)
-    assert review is not None
-    around, sources = [], [review.source] * bool(review.source)
+    form = chosen.sweep.operators[chosen.operator].forms[chosen.form]
+    review = findings.review_of(chosen.operator, form, chosen.failure, chosen.sweep.torch)
+    around, sources = [], [review.source] if review.source else []
     if stage := _STAGES.get(chosen.failure.stage):
         around.append(prose(FIXES[stage].replace("this line", "the call")))
     for case in selection.select([review.case]) if review.case else ():
@@ -189,7 +188,7 @@ def of_finding(chosen: Chosen, known: Sequence[Sweep]) -> Issue:
         history,
         [evidence.plain(chosen.failure.detail, 1200)],
         chosen.sweep.environment,
-        f"It is labelled as a {review.status}. {review.reason}" * bool(review.reason),
+        f"It is labelled as a {review.status}. {review.reason}" if review.reason else "",
         around,
         list(dict.fromkeys(sources)),
         "the same call, with other incoming gradients than the script's, gives this",
