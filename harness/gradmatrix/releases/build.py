@@ -59,11 +59,8 @@ def _install(recipe: Recipe, python: Path, draft: Path, site: Site) -> None:
         started += line.startswith("Downloading")
         finished += line.startswith("Downloaded")
         if line.startswith("Download"):
-            site.status(
-                f"downloading, {finished} of {started} large wheels done"
-                if finished
-                else "downloading"
-            )
+            count = f", {finished} of {started} large wheels done" if finished else ""
+            site.status(f"downloading{count}")
 
     folder = draft / "env"
     site.status("installing")
@@ -82,6 +79,7 @@ def _install(recipe: Recipe, python: Path, draft: Path, site: Site) -> None:
 
 def acquire(recipe: Recipe, site: Site, resolved: Resolution | None = None) -> store.Lease:
     """Lease the recipe's environment, building it first if need be."""
+    folder = store.folder_of(recipe.name)
     while not (lease := store.lease(recipe.name)):
         resolved = resolved or resolve.resolve(recipe)
         store.require_room(resolved.disk, site.budget, store.used())
@@ -89,15 +87,14 @@ def acquire(recipe: Recipe, site: Site, resolved: Resolution | None = None) -> s
         with building(site) as draft:
             if store.has(recipe.name):
                 continue
-            stale = store.folder_of(recipe.name)
-            if (not stale.exists() or store.evict(stale)) and store.make_room(
-                resolved.disk, site.budget
-            ):
+            # A folder that is there by now has lost its Python.
+            is_free = not folder.exists() or store.evict(folder)
+            if is_free and store.make_room(resolved.disk, site.budget):
                 _install(recipe, python, draft, site)
                 # Leased before the lock goes, or another run could evict it unused.
                 if lease := store.lease(recipe.name):
                     break
         _pause(site, "waiting for disk space that environments in use hold")
     # Here and not in the install, so that an environment built before a system upgrade works too.
-    stack.withdraw_request(lease.folder)
+    stack.withdraw_request(folder)
     return lease

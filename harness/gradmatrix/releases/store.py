@@ -30,17 +30,15 @@ KEEP_FREE = 2 * GB
 class Lease:
     """While it is held the environment is not evicted. The system frees a dead process's lock."""
 
-    folder: Path
-    lock: BaseFileLock
-
-    @property
-    def python(self) -> Path:
-        return interpreter(self.folder)
+    python: Path
+    lock: BaseFileLock | None = None
+    """The user's own interpreter needs none."""
 
     def release(self) -> None:
-        with _lock("store"):
-            self.lock.release()
-            Path(self.lock.lock_file).unlink(missing_ok=True)
+        if self.lock:
+            with _lock("store"):
+                self.lock.release()
+                Path(self.lock.lock_file).unlink(missing_ok=True)
 
 
 def interpreter(folder: Path) -> Path:
@@ -89,7 +87,7 @@ def lease(name: str) -> Lease | None:
         lock = _lock(f"{name}.{uuid.uuid4().hex}")
         lock.acquire()
         os.utime(folder_of(name))
-        return Lease(folder_of(name), lock)
+        return Lease(interpreter(folder_of(name)), lock)
 
 
 def _leased(name: str) -> bool:

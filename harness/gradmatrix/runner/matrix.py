@@ -13,11 +13,10 @@ from pathlib import Path
 from gradmatrix.corpus.case import Case
 from gradmatrix.errors import NoWheelError, UnavailableError
 from gradmatrix.releases import build, store, uv
-from gradmatrix.releases.resolve import Recipe
 from gradmatrix.results import Pool, Sheet
 from gradmatrix.runner.measure import Column, measure, plan
 from gradmatrix.runner.request import Request
-from gradmatrix.runner.supply import Progress, survey
+from gradmatrix.runner.supply import Progress, lease, survey
 from gradmatrix.runner.targets import Target
 
 
@@ -64,8 +63,7 @@ def run(
             queue.append(columns)
         else:
             yield _finished(columns)
-    sources = (columns[0].target.source for columns in queue)
-    surveyed = survey([s for s in sources if isinstance(s, Recipe)], budget, progress)
+    surveyed = survey([columns[0].target for columns in queue], budget, progress)
     # What is on disk goes first, before an install can evict it.
     queue.sort(key=lambda columns: columns[0].target.name in surveyed)
     cancelled = threading.Event()
@@ -73,25 +71,16 @@ def run(
     def site(target: Target) -> build.Site:
         return build.Site(budget, partial(progress.status, f"torch {target}"), cancelled)
 
-    def fetch(target: Target) -> store.Lease | None:
-        if isinstance(target.source, Path):
-            return None
-        resolution = surveyed.get(target.name)
-        if isinstance(resolution, UnavailableError):
-            raise resolution
-        return build.acquire(target.source, site(target), resolution)
-
-    fetches: list[Future[store.Lease | None]] = []
+    fetches: list[Future[store.Lease]] = []
     fetcher = ThreadPoolExecutor(1)
     try:
         for n, columns in enumerate(queue):
             target, error = columns[0].target, None
             # This release and the next: the next is fetched while this one runs.
-            fetches += [fetcher.submit(fetch, c[0].target) for c in queue[len(fetches) : n + 2]]
+            for due in [each[0].target for each in queue[len(fetches) : n + 2]]:
+                fetches.append(fetcher.submit(lease, due, site(due), surveyed))
             try:
-                lease = fetches[n].result()
-                python = lease.python if lease else target.source
-                assert isinstance(python, Path)
+                python = fetches[n].result().python
                 measure(columns, python, request, site(target), progress.meanwhile, save)
             except UnavailableError as caught:
                 error = caught
@@ -110,6 +99,6 @@ def run(
             _release(future)
 
 
-def _release(future: Future[store.Lease | None]) -> None:
-    if not future.cancelled() and not future.exception() and (lease := future.result()):
-        lease.release()
+def _release(future: Future[store.Lease]) -> None:
+    if not future.cancelled() and not future.exception():
+        future.result().release()

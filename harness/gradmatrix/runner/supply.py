@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -40,13 +40,16 @@ class Interpreter:
     """Folders of packages that go after its own."""
 
 
-def survey(
-    recipes: Sequence[Recipe], budget: int | None, progress: Progress
-) -> dict[str, Resolution | UnavailableError]:
+Surveyed = dict[str, Resolution | UnavailableError]
+"""What each environment that is not on disk would download, or why it cannot be had, by name."""
+
+
+def survey(targets: Iterable[Target], budget: int | None, progress: Progress) -> Surveyed:
     """Resolve what is not on disk, refuse what cannot fit, and announce the rest."""
+    recipes = (target.source for target in targets if isinstance(target.source, Recipe))
     missing = [recipe for recipe in recipes if not store.has(recipe.name)]
     in_store = store.used() if missing else 0
-    found: dict[str, Resolution | UnavailableError] = {}
+    found: Surveyed = {}
     lines: list[str] = []
     wheels: dict[str, int | None] = {}
     for recipe in missing:
@@ -71,34 +74,28 @@ def survey(
     return found
 
 
-def _lease(recipe: Recipe, site: build.Site, progress: Progress) -> store.Lease:
-    resolution = survey([recipe], site.budget, progress).get(recipe.name)
+def lease(target: Target, site: build.Site, surveyed: Surveyed) -> store.Lease:
+    """Builds the environment if need be, and holds off its eviction."""
+    if isinstance(target.source, Path):
+        return store.Lease(target.source)
+    resolution = surveyed.get(target.name)
     if isinstance(resolution, UnavailableError):
         raise resolution
-    return build.acquire(recipe, site, resolution)
+    return build.acquire(target.source, site, resolution)
 
 
 @contextmanager
-def _leased(target: Target, request: Request, progress: Progress) -> Iterator[Path]:
-    if isinstance(target.source, Path):
-        yield target.source
-        return
+def ready(target: Target, request: Request, progress: Progress) -> Iterator[Interpreter]:
+    """Survey and lease a single target, for the length of the block."""
     subject = f"torch {target}"
+    site = build.Site(request.disk_budget, partial(progress.status, subject))
     try:
-        site = build.Site(request.disk_budget, partial(progress.status, subject))
-        lease = _lease(target.source, site, progress)
+        held = lease(target, site, survey([target], site.budget, progress))
     except UnavailableError as error:
         raise UnavailableError(f"{subject}: {error}") from error
     finally:
         progress.status(subject, None)
     try:
-        yield lease.python
+        yield Interpreter(target, held.python)
     finally:
-        lease.release()
-
-
-@contextmanager
-def ready(target: Target, request: Request, progress: Progress) -> Iterator[Interpreter]:
-    """Builds the environment if need be, and holds off its eviction."""
-    with _leased(target, request, progress) as python:
-        yield Interpreter(target, python)
+        held.release()
