@@ -88,11 +88,11 @@ def test_a_cell_that_another_platforms_build_skips_is_no_finding():
     ("machine", "words"),
     [("aarch64", "needs macOS 14 or later, and this is macOS 13"), ("x86_64", "no wheel")],
 )
-def test_an_old_macos_is_told_what_it_needs(tmp_path, monkeypatch, machine, words):
+def test_an_old_macos_is_told_what_it_needs(monkeypatch, machine, words):
     monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "13.0")
     options = ["--python", sys.executable, "--python-platform", f"{machine}-apple-darwin"]
     with pytest.raises(uv.UvError) as caught:
-        resolve.lock(tmp_path, ["torch==2.16.0"], options, uv.Index())
+        resolve.lock(["torch==2.16.0"], options, uv.Index())
     assert words in str(resolve._explain(table.listed()[-1], caught.value))
 
 
@@ -106,9 +106,9 @@ def test_a_required_uv_version_is_not_about_our_uv(tmp_path, monkeypatch, file):
     (tmp_path / "src").mkdir()
     monkeypatch.chdir(tmp_path / "src")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    assert resolve.lock(tmp_path, [], ["--python", sys.executable], uv.Index()) == []
+    assert resolve.lock([], ["--python", sys.executable], uv.Index()) == []
     with pytest.raises(uv.UvError, match="index lookups were disabled"):
-        resolve.lock(tmp_path, ["six"], ["--python", sys.executable], uv.Index())
+        resolve.lock(["six"], ["--python", sys.executable], uv.Index())
 
 
 def test_every_release_with_inductor_has_setuptools():

@@ -90,7 +90,7 @@ def _with_files(
 
     def resolved(versions: Mapping[str, str]) -> list[str]:
         how = [*options, *_preferring(folder, versions), "--emit-index-url", "--emit-find-links"]
-        text = resolve.pinned(folder, [*requirements, *others], how, index)
+        text = resolve.pinned([*requirements, *others], how, index)
         return [line for line in text.splitlines() if line and line.split()[0] not in stand_ins]
 
     lines = resolved(liked)
@@ -99,12 +99,12 @@ def _with_files(
     # If this fails, no version fits, and the install names the library that stands in the way.
     with suppress(uv.UvError):
         how = [*common, *_preferring(folder, first)]
-        text = resolve.pinned(folder, [*places, *bare, *stand_ins.values()], how, index)
+        text = resolve.pinned([*places, *bare, *stand_ins.values()], how, index)
         lower = {n: v for n, v in _pins(text.splitlines()).items() if first.get(n, v) != v}
         lines = resolved({**liked, **lower}) if lower else lines
     lines = [line for line in lines if not line.startswith("--")]
     chosen = ["--constraints", resolve.listing(folder / "pins.txt", [*filter(_PIN.match, lines)])]
-    locked = resolve.lock(folder, [*requirements, *others], [*options, *chosen], index)
+    locked = resolve.lock([*requirements, *others], [*options, *chosen], index)
     return lines, {p["name"]: p for p in locked if p["name"] not in stand_ins}, sources, dropped
 
 
@@ -129,7 +129,8 @@ def _choose(
     where: list[str | Path] = [*sources, "--python", base.python]
     common = [*where, "--constraints", resolve.listing(folder / "bounds.txt", bounds)]
     common += [f"--only-binary={name}" for name in taken if "wheels" in theirs[name]]
-    common += ["--only-binary=:all:"] * wanted.only_wheels
+    if wanted.only_wheels:
+        common.append("--only-binary=:all:")
     if not wanted.by_name:
         # As pip does, take the best version that any of the indexes has.
         as_pip = ["--index-strategy", "unsafe-best-match"]
@@ -138,9 +139,9 @@ def _choose(
         )
         return Choice(base, locked, lines, files, dropped, as_pip)
     # uv reads its preferences only from a list of pins, and says what has wheels only in a lock.
-    text = resolve.pinned(folder, requirements, [*common, *_preferring(folder, liked)], index)
+    text = resolve.pinned(requirements, [*common, *_preferring(folder, liked)], index)
     lines = [f"{name}=={v}" for name, v in _pins(text.splitlines()).items() if name not in fixed]
-    lock = resolve.lock(folder, lines, [*where, "--no-deps"], index)
+    lock = resolve.lock(lines, [*where, "--no-deps"], index)
     return Choice(base, {each["name"]: each for each in lock}, lines)
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection
-from pathlib import Path
 
 from packaging.version import Version
 
@@ -20,8 +18,7 @@ def _end_of(
     options += ["--resolution", which, "--prerelease", "allow" if "dev" in bounds else "disallow"]
     wanted = ",".join([f"torch{bounds}", *(f"!={each}" for each in without)])
     try:
-        with tempfile.TemporaryDirectory() as name:
-            (package, *_) = resolve.lock(Path(name), [wanted], options, index)
+        package = resolve.lock([wanted], options, index)[0]
     except uv.UvError as error:
         if "No solution" in str(error):
             return None

@@ -72,17 +72,16 @@ def listing(path: Path, lines: Sequence[str]) -> str:
     return path.as_uri()
 
 
-def pinned(
-    folder: Path, requirements: Sequence[str], options: Sequence[str | Path], index: uv.Index
-) -> str:
-    source = listing(folder / "requirements.txt", requirements)
-    return uv.call(["pip", "compile", source, "--no-header", "--no-annotate", *options], index)
+def pinned(requirements: Sequence[str], options: Sequence[str | Path], index: uv.Index) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        source = listing(Path(folder, "requirements.txt"), requirements)
+        return uv.call(["pip", "compile", source, "--no-header", "--no-annotate", *options], index)
 
 
 def lock(
-    folder: Path, requirements: Sequence[str], options: Sequence[str | Path], index: uv.Index
+    requirements: Sequence[str], options: Sequence[str | Path], index: uv.Index
 ) -> list[dict[str, Any]]:
-    text = pinned(folder, requirements, ["--format", "pylock.toml", *options], index)
+    text = pinned(requirements, ["--format", "pylock.toml", *options], index)
     return msgspec.toml.decode(text).get("packages", [])
 
 
@@ -143,7 +142,7 @@ def resolve(recipe: Recipe) -> Resolution:
         try:
             with tempfile.TemporaryDirectory() as name:
                 options = [*target, *recipe.arguments(Path(name))]
-                packages = lock(Path(name), release.requirements, options, recipe.index)
+                packages = lock(release.requirements, options, recipe.index)
         except uv.UvError as error:
             errors.append(error)
             if "No solution" not in str(error):
@@ -162,8 +161,7 @@ def universal(oldest_python: int) -> list[str | Path]:
 def newest(index: uv.Index) -> Version:
     """The newest release on the index, which the table may not list yet."""
     options = [*universal(max(table.listed()[-1].pythons)), "--no-deps"]
-    with tempfile.TemporaryDirectory() as name:
-        packages = lock(Path(name), ["torch"], options, index)
+    packages = lock(["torch"], options, index)
     return max(Version(Version(package["version"]).public) for package in packages)
 
 
@@ -179,19 +177,16 @@ def _pythons(packages: list[dict[str, Any]], name: str) -> set[int]:
 def add(version: Version, index: uv.Index) -> Path:
     """Write a release's row of the table: its Pythons, and pins that hold on every platform."""
     release = table.unpinned(version)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        try:
-            options = universal(min(release.pythons))
-            packages = lock(folder, release.requirements[:2], options, index)
-            pythons = sorted(_pythons(packages, "torch") & _pythons(packages, "torchvision"))
-            if not pythons:
-                raise UnavailableError(f"torch {version} has no wheel for Python 3.8 or later.")
-            bound = f"python_version < '3.{pythons[-1] + 1}'"
-            wanted = [f"{requirement} ; {bound}" for requirement in release.requirements]
-            pins = pinned(folder, wanted, universal(pythons[0]), index)
-        except uv.UvError as error:
-            raise UnavailableError(f"torch {version}: {_explain(release, error)}") from error
+    try:
+        packages = lock(release.requirements[:2], universal(min(release.pythons)), index)
+        pythons = sorted(_pythons(packages, "torch") & _pythons(packages, "torchvision"))
+        if not pythons:
+            raise UnavailableError(f"torch {version} has no wheel for Python 3.8 or later.")
+        bound = f"python_version < '3.{pythons[-1] + 1}'"
+        wanted = [f"{requirement} ; {bound}" for requirement in release.requirements]
+        pins = pinned(wanted, universal(pythons[0]), index)
+    except uv.UvError as error:
+        raise UnavailableError(f"torch {version}: {_explain(release, error)}") from error
     path = table.PINS / f"{version}.txt"
     write_atomically(path, table.pins_header(pythons[0], pythons[-1]) + pins)
     return path
