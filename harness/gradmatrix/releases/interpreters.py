@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, SubprocessError, check_output
 
 from gradmatrix.errors import UnavailableError
 from gradmatrix.releases import uv
@@ -25,18 +26,12 @@ _ASK = (
 @cache
 def _identify(candidate: str) -> tuple[int, Path] | None:
     """The minor and real path of a CPython 3. A shim for an inactive version gives None."""
+    command = [candidate, "-I", "-c", _ASK]
     try:
-        answer = subprocess.run(
-            [candidate, "-I", "-c", _ASK],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=30,
-            check=True,
-        )
-        minor, path = answer.stdout.strip().split(" ", 1)
+        answer = check_output(command, stdin=DEVNULL, stderr=DEVNULL, text=True, timeout=30)
+        minor, path = answer.strip().split(" ", 1)
         return int(minor), Path(path)
-    except (OSError, ValueError, subprocess.SubprocessError):
+    except (OSError, ValueError, SubprocessError):
         return None
 
 
@@ -56,6 +51,10 @@ def _manager_folders() -> Iterator[Path]:
         yield Path(mamba) / "envs"
 
 
+def _found_by_uv(version: str) -> str:
+    return uv.call(["python", "find", "--no-project", "--system", version]).strip()
+
+
 def _candidates(minor: int) -> Iterator[str]:
     if sys.version_info.minor == minor:
         yield sys.executable
@@ -64,10 +63,8 @@ def _candidates(minor: int) -> Iterator[str]:
     pattern = "*/python.exe" if os.name == "nt" else f"*/bin/python3.{minor}"
     for folder in _manager_folders():
         yield from map(str, sorted(folder.glob(pattern), reverse=True))
-    try:
-        yield uv.call(["python", "find", "--no-project", "--system", f"cpython@3.{minor}"]).strip()
-    except uv.UvError:
-        return
+    with suppress(uv.UvError):
+        yield _found_by_uv(f"cpython@3.{minor}")
 
 
 def _overrides() -> dict[int, Path]:
@@ -103,7 +100,7 @@ def obtain(minors: Sequence[int]) -> Path:
         if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual"):
             raise uv.UvError("UV_PYTHON_DOWNLOADS forbids it")
         uv.call(["python", "install", "--no-bin", best])
-        return Path(uv.call(["python", "find", "--no-project", "--system", best]).strip())
+        return Path(_found_by_uv(best))
     except uv.UvError as error:
         wanted = " or ".join(f"3.{minor}" for minor in sorted(minors))
         raise UnavailableError(

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,7 +31,6 @@ _DROPPED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_NO_CACHE", "UV_CONSTRAINT", "UV
 _REQUIRED_VERSION = re.compile(rb"(?m)^[ \t]*[\w.]*[\"']?required-version[\"']?[ \t]*=.*")
 
 _running: set[subprocess.Popen[str]] = set()
-_running_lock = threading.Lock()
 
 
 class UvError(UnavailableError):
@@ -105,7 +103,7 @@ def _without_version(folders: Iterable[Path], copy: Path) -> bool:
 def call(
     arguments: Sequence[str | Path],
     index: Index | None = None,
-    on_line: Callable[[str], None] | None = None,
+    on_line: Callable[[str], None] = lambda line: None,
 ) -> str:
     """Run uv and return its output. `on_line` sees its progress as it comes."""
     variables = _variables(index or Index())
@@ -126,9 +124,7 @@ def call(
 
 
 def _call(
-    arguments: Sequence[str | Path],
-    variables: dict[str, str],
-    on_line: Callable[[str], None] | None,
+    arguments: Sequence[str | Path], variables: dict[str, str], on_line: Callable[[str], None]
 ) -> str:
     with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
         process = subprocess.Popen(
@@ -140,22 +136,19 @@ def _call(
             encoding="utf-8",
             errors="replace",
         )
-        with _running_lock:
-            _running.add(process)
+        _running.add(process)
         log = []
         try:
             assert process.stderr is not None
             with process.stderr:
                 for line in process.stderr:
                     log.append(line)
-                    if on_line:
-                        on_line(line.strip())
+                    on_line(line.strip())
             process.wait()
         finally:
             process.kill()
             process.wait()
-            with _running_lock:
-                _running.discard(process)
+            _running.discard(process)
         if process.returncode:
             text = "".join(log)
             cause = re.split(r"^(?=error:|\s*×)", text, maxsplit=1, flags=re.MULTILINE)[-1]  # noqa: RUF001
@@ -167,6 +160,5 @@ def _call(
 
 def stop_all() -> None:
     """End the calls that other threads are waiting on."""
-    with _running_lock:
-        for process in _running:
-            process.kill()
+    for process in _running.copy():
+        process.kill()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache
+from subprocess import DEVNULL, SubprocessError, check_output
 
 from gradmatrix.errors import did_you_mean
 from gradmatrix.worker.accelerators import KNOWN
@@ -28,17 +28,10 @@ def _query(fields: str) -> list[str]:
     """A line for each GPU."""
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     try:
-        answer = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=60,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
+        answer = check_output(command, stdin=DEVNULL, stderr=DEVNULL, text=True, timeout=60)
+    except (OSError, SubprocessError):
         return []
-    return answer.stdout.splitlines()
+    return answer.splitlines()
 
 
 @cache
@@ -55,9 +48,8 @@ def room(device: str) -> int:
     """How many processes the device has the memory for. Where that is not known, it is two."""
     if device == "cpu":
         return sys.maxsize
-    free = (
-        [int(line) for line in _query("memory.free") if line.isdigit()] if device == "cuda" else []
-    )
+    lines = _query("memory.free") if device == "cuda" else []
+    free = [int(line) for line in lines if line.isdigit()]
     return max(1, min(free) // _MEGABYTES_EACH) if free else 2
 
 
