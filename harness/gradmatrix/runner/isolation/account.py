@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmatrix.files import some
+from gradmatrix.runner.request import Request
 from gradmatrix.worker.isolation import refusals
 from gradmatrix.worker.isolation.plan import (
     CLOSED,
@@ -38,17 +39,19 @@ def _some(paths: Iterable[str | Path]) -> str:
 class Account:
     """How a script's runs are isolated and what they wrote, kept so as to tell the user."""
 
+    request: Request
     method: str
     project: list[str]
-    keep: Path | None
-    writable: tuple[Path, ...]
-    online: bool
     no_overlay: str = ""
     """Why the overlay was tried in vain."""
     coverage: Coverage | None = None
     written: set[str] = field(default_factory=set)
     protected: set[str] = field(default_factory=set)
     changed: set[str] = field(default_factory=set)
+
+    @property
+    def online(self) -> bool:
+        return self.request.allow_network or self.method == NONE
 
     def add(self, changes: Changes) -> None:
         self.written |= changes.written.keys()
@@ -64,8 +67,8 @@ class Account:
             yield "everything"
         elif self.method == COPY:
             yield "shared memory, and the permissions and dates of files"
-        if self.writable:
-            yield f"what you opened with --allow-writes ({_some(self.writable)})"
+        if self.request.allow_writes:
+            yield f"what you opened with --allow-writes ({_some(self.request.allow_writes)})"
 
     def notice(self) -> str:
         if self.method == NONE:
@@ -74,8 +77,8 @@ class Account:
         if self.method == OVERLAY:
             parts = ["The script runs in an overlay: what it writes does not reach your files."]
         else:
-            why = f", since no overlay can be made here ({self.no_overlay})" * bool(self.no_overlay)
-            parts = [f"The script runs in a copy of the project{why}."]
+            why = f", since no overlay can be made here ({self.no_overlay})"
+            parts = [f"The script runs in a copy of the project{why if self.no_overlay else ''}."]
             parts.append("Writes outside the copy are refused.")
         if read_only := self._ours(coverage.read_only):
             parts.append(f"It can read, but not write to, {_some(read_only)}.")
@@ -100,19 +103,20 @@ class Account:
             yield f"Really changed while the script ran: {_some(self.changed)}."
         if self.protected:
             yield f"Kept from being overwritten: {_some(self.protected)}."
-        if self.keep:
-            yield f"What the script wrote is in {self.keep}."
+        if self.request.keep_files:
+            yield f"What the script wrote is in {self.request.keep_files}."
         elif new := self._ours(self.written - self.protected):
             yield f"Thrown away (--keep-files DIR keeps them): {_some(new)}."
 
     def fields(self) -> dict[str, Any]:
+        coverage, keep = self.coverage or Coverage(), self.request.keep_files
         isolation = {
             "method": self.method,
             "summary": self.notice(),
             "not_covered": list(self._gaps()),
-            "read_only": self.coverage.read_only if self.coverage else [],
-            "network": (self.coverage or Coverage()).reach,
+            "read_only": coverage.read_only,
+            "network": coverage.reach,
             "changed": sorted(self.changed),
-            "kept_in": self.keep and str(self.keep.absolute()),
+            "kept_in": keep and str(keep.absolute()),
         }
         return {"isolation": isolation, "protected": sorted(self.protected)}

@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -30,17 +30,7 @@ from gradmatrix.runner.isolation.mirror import cache_home, mirrored, model_cache
 from gradmatrix.runner.process import APART, started
 from gradmatrix.runner.request import Request
 from gradmatrix.worker.isolation import network, refusals
-from gradmatrix.worker.isolation.plan import (
-    CHANGES,
-    COPY,
-    NONE,
-    OVERLAY,
-    STATUS,
-    Changes,
-    Coverage,
-    Order,
-    Plan,
-)
+from gradmatrix.worker.isolation.plan import COPY, NONE, OVERLAY, Changes, Coverage, Order, Plan
 from gradmatrix.worker.isolation.survey import inside_any
 
 _RUN = "run"
@@ -107,6 +97,7 @@ class View:
 
     plan: Plan
     keeper: subprocess.Popen[bytes]
+    coverage: Coverage
     note: Callable[[Changes], None]
     """It is told what the run changed."""
     temporary: Path
@@ -165,7 +156,7 @@ class View:
         """The last one's status, or None if its time ran out. A view can do this only once."""
         _send(self.keeper, orders)
         self.keeper.wait()
-        status, changes = (Path(self.plan.writable[0], name) for name in (STATUS, CHANGES))
+        status, changes = self.plan.status_file, self.plan.changes_file
         if not changes.exists():
             raise GradmatrixError(
                 "the process that guards the script's run ended early, so there is no result. "
@@ -186,7 +177,6 @@ class Guard:
     scratch: Path
     temporary: Path
     """The folder that holds `scratch`, by a path that leaves room for a socket's name."""
-    project: list[str]
     say: Callable[[str], None]
     account: Account
     runs_once: bool
@@ -200,12 +190,12 @@ class Guard:
     @property
     def own_variables(self) -> dict[str, str]:
         """The environment variables for a helper of ours, which must not import the project."""
-        path = [entry for entry in map(os.path.abspath, sys.path) if entry not in self.project]
+        path = [each for each in map(os.path.abspath, sys.path) if each not in self.account.project]
         return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
 
     def outward(self, text: str) -> str:
         """JSON text, with the user's own paths for those of a copy."""
-        anchors = {Path(root).anchor for root in self.project}
+        anchors = {Path(root).anchor for root in self.account.project}
         for anchor in anchors if self.account.method == COPY else ():
             copy = f"{mirrored(self.scratch / _RUN, anchor)}{os.sep}"
             text = text.replace(json.dumps(copy)[1:-1], json.dumps(anchor)[1:-1])
@@ -230,17 +220,17 @@ class Guard:
 
     @contextmanager
     def _view(
-        self, writable: Sequence[Path], online: bool, keep: Path | None
-    ) -> Iterator[tuple[Plan, subprocess.Popen[bytes], Coverage]]:
-        account, paths = self.account, list(map(str, (self.shared, *writable)))
+        self, ours: Path, online: bool, keep: str | None, note: Callable[[Changes], None]
+    ) -> Iterator[View]:
+        """`ours` is the folder of gradmatrix's own that is really written to, beside `shared`."""
+        account, folder = self.account, str(self.scratch / _RUN)
+        opened = (path.resolve() for path in self.request.allow_writes)
+        writable = list(map(str, (self.shared, ours, *opened)))
         while True:
-            folder = str(self.scratch / _RUN)
-            plan = Plan(
-                account.method, folder, self.project, paths, online, str(keep) if keep else None
-            )
+            plan = Plan(account.method, folder, account.project, writable, online, keep)
             with self._keeper(plan) as (keeper, coverage):
                 if not coverage.failed:
-                    yield plan, keeper, coverage
+                    yield View(plan, keeper, coverage, note, self.temporary)
                     return
             if account.method == COPY:
                 raise GradmatrixError(f"{refusals.unguarded(coverage.failed)}.")
@@ -259,20 +249,17 @@ class Guard:
         """
         account, keep = self.account, None
         if kept and self.request.keep_files:
-            self.kept.append(keep := self.scratch / f"kept-{len(self.kept) + 1}")
-        writable = [bytecode(), *(path.resolve() for path in self.request.allow_writes)]
-        with self._view(writable, account.online, keep) as (plan, keeper, coverage):
-            if coverage != account.coverage:
-                account.coverage = coverage
+            self.kept.append(self.scratch / f"kept-{len(self.kept) + 1}")
+            keep = str(self.kept[-1])
+        with self._view(bytecode(), account.online, keep, account.add) as view:
+            if view.coverage != account.coverage:
+                account.coverage = view.coverage
                 self.say(account.notice())
-            yield View(plan, keeper, account.add, self.temporary)
+            yield view
 
-    @contextmanager
-    def workshop(self) -> Iterator[View]:
+    def workshop(self) -> AbstractContextManager[View]:
         """A view for installing packages, since building one writes into its source folder."""
-        writable = [home(), *(path.resolve() for path in self.request.allow_writes)]
-        with self._view(writable, online=True, keep=None) as (plan, keeper, _):
-            yield View(plan, keeper, lambda _: None, self.temporary)
+        return self._view(home(), online=True, keep=None, note=lambda _: None)
 
     def hand_over(self, into: Path) -> None:
         """Copy out the kept files, last of all, so that no run finds those of an earlier one."""
@@ -291,8 +278,7 @@ def guarding(
     _check(request)
     scratch = Path(tempfile.gettempdir()).resolve() / f"gradmatrix-{secrets.token_hex(5)}"
     method = request.isolation or (OVERLAY if sys.platform == "linux" else COPY)
-    project, online = _project(scripts), request.allow_network or method == NONE
-    account = Account(method, project, request.keep_files, request.allow_writes, online)
+    account = Account(request, method, _project(scripts))
     # Only a link goes into /tmp, which may be far smaller than the user's temporary folder.
     links = [Path("/tmp", scratch.name)] if _is_too_long(scratch / _RUN / "tmp") else []
     command = [sys.executable, "-I", "-S", janitor.__file__, *map(str, (*links, scratch))]
@@ -303,7 +289,7 @@ def guarding(
             stack.callback(janitor.remove, str(folder))
             stack.callback(janitor.remove, str(bytecode_of(folder)))
         temporary = _shortcut(links[0], scratch.parent) if links else scratch.parent
-        guard = Guard(request, scratch, temporary, project, say, account, once)
+        guard = Guard(request, scratch, temporary, say, account, once)
         guard.shared.mkdir()
         bytecode().mkdir(parents=True, exist_ok=True)
         if request.keep_files:

@@ -23,25 +23,12 @@ from gradmatrix.runner.process import started
 from gradmatrix.worker import processes
 from gradmatrix.worker.isolation import linux
 from gradmatrix.worker.isolation.overlay import Overlay
-from gradmatrix.worker.isolation.plan import (
-    CHANGES,
-    COPY,
-    NONE,
-    OVERLAY,
-    STATUS,
-    Changes,
-    Coverage,
-    Order,
-    Plan,
-)
+from gradmatrix.worker.isolation.plan import COPY, NONE, OVERLAY, Changes, Coverage, Order, Plan
 from gradmatrix.worker.isolation.survey import inside
 
 ELSEWHERE = "_elsewhere"
-_VIEWS: dict[str, type[Overlay | Mirror | Unguarded]] = {
-    OVERLAY: Overlay,
-    COPY: Mirror,
-    NONE: Unguarded,
-}
+_View = Overlay | Mirror | Unguarded
+_VIEWS: dict[str, type[_View]] = {OVERLAY: Overlay, COPY: Mirror, NONE: Unguarded}
 
 
 def _answer(coverage: Coverage) -> None:
@@ -68,7 +55,7 @@ def _supervise(plan: Plan, coverage: Coverage) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         processes.kill_orphans()
-    Path(plan.writable[0], STATUS).write_text(json.dumps(status))
+    plan.status_file.write_text(json.dumps(status))
 
 
 def _inside(view: Overlay | Mirror, plan: Plan) -> None:
@@ -117,12 +104,12 @@ def main() -> None:
         _supervise(plan, Coverage())
     else:
         _inside(view, plan)
-    if Path(plan.writable[0], STATUS).exists():
+    if plan.status_file.exists():
         changes = view.changes()
         if plan.keep:
             _keep(changes, plan, Path(plan.keep))
         summary = replace(changes, written=dict.fromkeys(changes.written, ""))
-        Path(plan.writable[0], CHANGES).write_text(json.dumps(asdict(summary)))
+        plan.changes_file.write_text(json.dumps(asdict(summary)))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from gradmatrix.worker.isolation.survey import (
     MOST_ENTRIES,
     entries,
     inside_any,
+    smallest,
     stamp,
     survey,
 )
@@ -57,18 +58,17 @@ class Mirror:
             raise OSError(
                 "the project is in shared memory, which a script must be able to write to"
             )
-        self.ours = [*plan.writable, str(self.folder.parent)]
-        self.survey = survey(plan.project, self.ours)
-        self.copied = self.survey.smallest(BUDGET)
+        project = survey(plan.project, plan.ours)
+        self.copied = smallest(project.files, BUDGET)
         self.caches = model_caches(plan)
         roots = [*plan.project, *self.caches, *filter(None, [cache_home(plan)])]
         above = {str(up) for root in roots for up in Path(root).parents}
-        outlined = survey(self.caches, self.ours).folders
-        self.folders = sorted({*above, *roots, *self.survey.folders, *outlined})
+        outlined = survey(self.caches, plan.ours).folders
+        folders = sorted({*above, *roots, *project.folders, *outlined})
         self.linked: list[str] = []
-        for folder in self.folders:
+        for folder in folders:
             self._at(folder).mkdir(parents=True, exist_ok=True)
-        for folder in self.folders:
+        for folder in folders:
             for entry in entries(folder, None if folder in plan.project else MOST_ENTRIES):
                 if not os.path.lexists(self._at(entry.path)):
                     self._add(entry)
@@ -98,7 +98,7 @@ class Mirror:
             else:
                 place.symlink_to(entry.path)
         leaves = not entry.is_symlink() or not self._in_project(os.path.realpath(entry))
-        if leaves and self._in_project(entry.path) and entry.path not in self.ours:
+        if leaves and self._in_project(entry.path) and entry.path not in self.plan.ours:
             self.linked.append(entry.path)
 
     def _in_project(self, path: str) -> bool:

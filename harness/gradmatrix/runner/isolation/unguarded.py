@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 from gradmatrix.worker.isolation.plan import Changes, Plan
 from gradmatrix.worker.isolation.survey import stamp, survey
@@ -25,8 +24,7 @@ class Unguarded:
         self.before = self._state()
 
     def _state(self) -> dict[str, object]:
-        ours = [*self.plan.writable, str(Path(self.plan.folder).parent)]
-        files = survey(self.plan.project, ours).files
+        files = survey(self.plan.project, self.plan.ours).files
         return {path: stamp(path) for path in files if not _is_our_output(path)}
 
     def changes(self) -> Changes:

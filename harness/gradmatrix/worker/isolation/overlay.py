@@ -16,7 +16,7 @@ from typing import Iterator
 
 from gradmatrix.worker.isolation import linux, network
 from gradmatrix.worker.isolation.plan import OPEN, Changes, Coverage, Plan
-from gradmatrix.worker.isolation.survey import Survey, entries, inside, inside_any, stamp, survey
+from gradmatrix.worker.isolation.survey import entries, inside, inside_any, smallest, stamp, survey
 
 _KERNEL = ("/dev", "/proc", "/sys")
 _SHARED_MEMORY = "/dev/shm"
@@ -36,7 +36,7 @@ def _foreign(plan: Plan) -> list[str]:
             if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
                 foreign.add(path)
     files = {p: size for p, size in found.files.items() if p in foreign and os.access(p, os.W_OK)}
-    return sorted((foreign - set(found.files)) | Survey(files=files).smallest(_COPY_BUDGET))
+    return sorted((foreign - set(found.files)) | smallest(files, _COPY_BUDGET))
 
 
 def _make_like(folder: Path, real: str) -> None:
@@ -151,7 +151,7 @@ class Overlay:
         outline = self.folder / f"outline-{len(entries(str(self.folder)))}"
         outline.mkdir()
         files = {e.path: e.stat().st_size for e in held if e.is_file(follow_symlinks=False)}
-        small, rest = Survey(files=files).smallest(_COPY_BUDGET), []
+        small, rest = smallest(files, _COPY_BUDGET), []
         for entry in held:
             if entry.is_symlink() or (entry.path in small and os.access(entry, os.R_OK)):
                 shutil.copy2(entry, outline / entry.name, follow_symlinks=False)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 OVERLAY, COPY, NONE = "overlay", "copy", "none"
 CLOSED, LOCAL, OPEN = "closed", "local", "open"
 """How far a script reaches: its own processes, this machine's services too, or everything."""
-STATUS, CHANGES = "status.json", "changes.json"
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,19 @@ class Plan:
     """Whether the script may reach other hosts and services."""
     keep: str | None = None
     """Where to copy what the script wrote."""
+
+    @property
+    def ours(self) -> list[str]:
+        """The folders that hold no part of the project, even where they lie inside it."""
+        return [*self.writable, str(Path(self.folder).parent)]
+
+    @property
+    def status_file(self) -> Path:
+        return Path(self.writable[0], "status.json")
+
+    @property
+    def changes_file(self) -> Path:
+        return Path(self.writable[0], "changes.json")
 
 
 @dataclass(frozen=True)

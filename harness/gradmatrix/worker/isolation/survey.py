@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Mapping
 
 MOST_ENTRIES = 10_000
 """The most entries to list. A folder that would pass it, or holds a fifth of it, counts as data."""
@@ -44,15 +44,16 @@ class Survey:
     files: dict[str, int] = field(default_factory=dict)
     """The size of each file in bytes, by path."""
 
-    def smallest(self, budget: int) -> set[str]:
-        """The smallest files, as many as fit in `budget` bytes."""
-        chosen = set()
-        for path in sorted(self.files, key=self.files.__getitem__):
-            budget -= self.files[path]
-            if budget < 0:
-                break
-            chosen.add(path)
-        return chosen
+
+def smallest(sizes: Mapping[str, int], budget: int) -> set[str]:
+    """The smallest of these files, as many as fit in `budget` bytes."""
+    chosen = set()
+    for path in sorted(sizes, key=sizes.__getitem__):
+        budget -= sizes[path]
+        if budget < 0:
+            break
+        chosen.add(path)
+    return chosen
 
 
 def _is_tooling(folder: str) -> bool:
