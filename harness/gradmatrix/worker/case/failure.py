@@ -11,7 +11,6 @@ import torch
 
 from gradmatrix.worker.case import observe
 from gradmatrix.worker.case.job import OF_PLATFORM, Record, Task
-from gradmatrix.worker.case.noise import OF_THE_PLATFORM
 from gradmatrix.worker.case.returned import CaseError
 from gradmatrix.worker.devices import DeviceError
 
@@ -20,6 +19,17 @@ NOTHING_COMPARED = (
     "For that, define `broken()` and `expected()`"
 )
 
+# Raised where the system, the Python or the build lacks what the code needs.
+_OF_THE_PLATFORM = re.compile(
+    r"which this platform lacks|this build has no torch\.distributed"
+    r"|not yet supported for torch\.compile|(Dynamo|torch\.compile) is not supported on"
+    r"|No working C\+\+ compiler|Compiler: \S+ is not found|Distributed package doesn't have"
+    r"|not compiled with (MKL|MKLDNN)|MKL-?DNN build is disabled"
+    r"|module 'os' has no attribute 'fork'|cannot find context for 'fork'"
+    r"|No module named 'torch\._C\._distributed"
+    r"|Found no NVIDIA driver|No CUDA GPUs are available|Torch not compiled with \w+ enabled"
+    r"|not linked with support for \w+ devices"
+)
 _OUT_OF_MEMORY = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|Cannot allocate memory"
 )
@@ -39,16 +49,18 @@ def _lacks_torchvision(error: BaseException) -> bool:
     )
 
 
-def meaning(error: BaseException, message: str, function: str) -> Record | None:
-    """The outcome, unless the exception is simply what the function raised."""
+def describe(error: BaseException, task: Task, folder: Path, imported: bool) -> Record:
+    """The outcome is `raised` only if nothing but the function explains the exception."""
+    seen = observe.exception(error, task, folder)
+    message = seen["message"]
     if isinstance(error, DeviceError):
         return {"outcome": "unavailable", "detail": message}
-    if OF_THE_PLATFORM.search(message) or _lacks_distributed(message):
+    if _OF_THE_PLATFORM.search(message) or _lacks_distributed(message):
         return {"outcome": "unavailable", "detail": f"{OF_PLATFORM}: {message}"}
     if isinstance(error, SkipTest):
         return {"outcome": "skipped", "detail": message}
     if isinstance(error, CaseError):
-        return {"outcome": "faulty", "detail": f"`{function}` {message}"}
+        return {"outcome": "faulty", "detail": f"`{task.function}` {message}"}
     if _lacks_torchvision(error):
         detail = f"torchvision does not import ({message}). Install it in that interpreter"
         return {"outcome": "unavailable", "detail": detail}
@@ -56,16 +68,9 @@ def meaning(error: BaseException, message: str, function: str) -> Record | None:
         return {"outcome": "died", "detail": "passed the memory cap"}
     if "CUDA out of memory" in message:
         return {"outcome": "unavailable", "detail": "the GPU is out of memory; lower --gpu-jobs"}
-    return None
-
-
-def describe(error: BaseException, task: Task, folder: Path, imported: bool) -> Record:
-    seen = observe.exception(error, task, folder)
-    if other := meaning(error, seen["message"], task.function):
-        return other
     if not imported:
         return {"outcome": "faulty", "detail": "the file does not import", "exception": seen}
     if isinstance(error, SystemExit):
-        detail = f"called sys.exit({seen['message']}) and left no result"
-        return {"outcome": "died", "detail": detail}
-    return {"outcome": "raised", "exception": seen, "detail": NOTHING_COMPARED * task.script}
+        return {"outcome": "died", "detail": f"called sys.exit({message}) and left no result"}
+    detail = NOTHING_COMPARED if task.script else ""
+    return {"outcome": "raised", "exception": seen, "detail": detail}

@@ -28,18 +28,6 @@ OF_THE_MACHINE = re.compile(
     r"|Not enough SMs to use"
 )
 
-# Raised where the system, the Python or the build lacks what the code needs.
-OF_THE_PLATFORM = re.compile(
-    r"which this platform lacks|this build has no torch\.distributed"
-    r"|not yet supported for torch\.compile|(Dynamo|torch\.compile) is not supported on"
-    r"|No working C\+\+ compiler|Compiler: \S+ is not found|Distributed package doesn't have"
-    r"|not compiled with (MKL|MKLDNN)|MKL-?DNN build is disabled"
-    r"|module 'os' has no attribute 'fork'|cannot find context for 'fork'"
-    r"|No module named 'torch\._C\._distributed"
-    r"|Found no NVIDIA driver|No CUDA GPUs are available|Torch not compiled with \w+ enabled"
-    r"|not linked with support for \w+ devices"
-)
-
 
 def _read(path: Path) -> str:
     with suppress(OSError), path.open("rb") as file:

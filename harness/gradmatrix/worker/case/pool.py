@@ -75,19 +75,21 @@ class _Schedule:
 
 
 def _outcomes(
-    folder: Path,
-    settings: Settings,
-    tasks: list[Task],
-    abandoned: Callable[[], bool],
-    beat: Callable[[], None] = lambda: None,
-) -> Generator[Outcome, None, None]:
-    """Run every task after the one it follows, and yield each as it ends."""
+    folder: Path, settings: Settings, tasks: list[Task], abandoned: Callable[[], bool]
+) -> Generator[Outcome | None, None, None]:
+    """Run every task after the one it follows, and yield each as it ends.
+
+    It also yields None once a second, so that the controller saves even while a child hangs.
+    """
     schedule = _Schedule(tasks)
     running: list[children.Child] = []
     learnt: set[str] = set()
+    last_beat = time.monotonic()
     try:
         while (schedule.ready or running) and not abandoned():
-            beat()
+            if time.monotonic() - last_beat > 1:
+                last_beat = time.monotonic()
+                yield None
             while len(running) < settings.jobs:
                 gpu_full = sum(c.task.device != "cpu" for c in running) >= settings.gpu_jobs
                 chosen = next(
@@ -113,10 +115,14 @@ def _outcomes(
         processes.kill_orphans()
 
 
-def _events(outcomes: Iterator[Outcome]) -> Iterator[Record]:
+def _events(outcomes: Iterator[Outcome | None]) -> Iterator[Record]:
     controls: dict[str, Record] = {}
     references: dict[int | None, Record] = {}
-    for task, record in outcomes:
+    for outcome in outcomes:
+        if outcome is None:
+            yield {"task": None}
+            continue
+        task, record = outcome
         if task.function == EXPECTED:
             references[task.number] = record
             continue
@@ -141,16 +147,7 @@ def main(folder: Path) -> None:
     if settings.fork:
         preloading.begin(tasks)
     children.listen(events.fileno())
-    last = time.monotonic()
-
-    def beat() -> None:
-        """An event with no task, so that the controller saves even while a child hangs."""
-        nonlocal last
-        if time.monotonic() - last > 1:
-            last = time.monotonic()
-            print(json.dumps({"task": None}), file=events, flush=True)
-
-    outcomes = _outcomes(folder, settings, tasks, abandoned, beat)
+    outcomes = _outcomes(folder, settings, tasks, abandoned)
     try:
         with suppress(BrokenPipeError):
             for event in _events(outcomes):

@@ -78,10 +78,12 @@ def _start_inductor() -> None:
 
 def before(task: Task, learnt: Iterable[str]) -> None:
     """`learnt` are the modules that earlier children turned out to need."""
-    rounding = [_DYNAMO] * (task.again and task.function != EXPECTED)
-    if names := [
-        n for n in (*learnt, *rounding, *_FOR_COMPILING * compiles(task)) if n not in _tried
-    ]:
+    needed = list(learnt)
+    if task.again and task.function != EXPECTED:
+        needed.append(_DYNAMO)  # measuring the rounding imports it
+    if compiles(task):
+        needed += _FOR_COMPILING
+    if names := [name for name in needed if name not in _tried]:
         _load(names)
     due = compiles(task) and task.function != EXPECTED and _tried.isdisjoint(_FOR_INDUCTOR)
     if due and _INDUCTOR.search(task.source):
