@@ -38,23 +38,27 @@ class Rounding:
     opaque: bool | None = None
     """`expected` does no arithmetic in torch, so its rounding is unknown. None if not yet run."""
 
+    def named(self, dtype: str) -> str:
+        return f"{dtype} under autocast" if self.autocast else dtype
+
 
 def _largest(value: Value | None) -> float:
-    return 0.0 if value is None else float(np.abs(value[0]).max(initial=0))
+    return 0.0 if value is None else float(np.abs(value.array).max(initial=0))
 
 
 def _dtype(got: Value | None, expected: Value | None) -> str:
-    return (got and got[1]) or (expected and expected[1]) or "float64"
+    return (got and got.dtype) or (expected and expected.dtype) or "float64"
 
 
 def _last_digit(expected: Value) -> float:
     """Half a unit of the last decimal, if the values look copied from a printout; else 0."""
-    array, slack = np.abs(expected[0].real), 2 * precision(expected[1]).epsilon
+    array, slack = np.abs(expected.array.real), 2 * precision(expected.dtype).epsilon
     longer = np.zeros(array.shape, bool)
     for decimals in range(2, 9):
         rest = np.abs(array - array.round(decimals)) > slack * array
         if not rest.any():
-            return 0.5 * 10.0**-decimals * bool((array[longer] >= 10.0 ** (2 - decimals)).any())
+            has_three_digits = (array[longer] >= 10.0 ** (2 - decimals)).any()
+            return 0.5 * 10.0**-decimals if has_three_digits else 0.0
         longer = rest
     return 0.0
 
@@ -71,20 +75,19 @@ def _allowances(
         return {"is off only where it is small, and its rounding could not be measured": guess}
     if name not in rounding.noise:
         return {}
-    coarsest = max(own, precision(rounding.dtype), precision(expected[1]))
+    coarsest = max(own, precision(rounding.dtype), precision(expected.dtype))
     tolerance = coarsest.tolerance if rtol is None else rtol
-    noise = rounding.noise[name] + precision(expected[1]).epsilon * np.abs(expected[0])
+    noise = rounding.noise[name] + precision(expected.dtype).epsilon * np.abs(expected.array)
     noise = noise * coarsest.margin * max(1, tolerance / coarsest.tolerance)
     # Beyond this, a result that rounding has ruined is simply wrong.
     noise = np.minimum(noise, tolerance * max(largest, rounding.flowing))
     underflow = min(coarsest.smallest * coarsest.margin, tolerance * _largest(expected))
-    how = max(rounding.dtype, _dtype(got, expected), expected[1] or "float64", key=precision)
-    how += " under autocast" * rounding.autocast
-    found = {f"{_MEASURED} {how}": noise + underflow}
+    how = max(rounding.dtype, _dtype(got, expected), expected.dtype or "float64", key=precision)
+    found = {f"{_MEASURED} {rounding.named(how)}": noise + underflow}
     if rounding.opaque is not None:
         negligible = NEGLIGIBLE * (1 if rounding.opaque else min(1, largest))
         doubt = f"is zero where `expected` is under {NEGLIGIBLE:g}, which may be its own rounding"
-        found[doubt] = np.where(np.abs(got[0]) <= noise, negligible, 0)
+        found[doubt] = np.where(np.abs(got.array) <= noise, negligible, 0)
     if rounding.opaque:
         doubt = "agrees to the last decimal that `expected` gives, which may have been rounded"
         found[doubt] = _last_digit(expected) + noise
@@ -102,7 +105,7 @@ def _rounded_error(error: float, tolerance: float) -> float:
 def _samples(value: Value | None, at: Any, digits: int) -> list[float | str]:
     if value is None:
         return []
-    texts = [f"{number + 0:.{digits}g}" for number in value[0].ravel()[at].tolist()]
+    texts = [f"{number + 0:.{digits}g}" for number in value.array.ravel()[at].tolist()]
     # JSON has no NaN, infinity or complex numbers.
     return [text if "n" in text or "j" in text else float(text) for text in texts]
 
@@ -111,7 +114,7 @@ def _errors(
     got: Value, expected: Value, tolerance: float, allowances: dict[str, Any]
 ) -> tuple[Any, str]:
     """Each element's relative error, and what excused some of them, if that is worth saying."""
-    gaps, sizes = np.abs(got[0] - expected[0]), np.abs(expected[0])
+    gaps, sizes = np.abs(got.array - expected.array), np.abs(expected.array)
     # Against a zero, or next to one, any gap is the whole of the value.
     errors = np.where(gaps == 0, 0, gaps / np.where(sizes > 1e-6 * gaps, sizes, gaps))
     # Nothing hides in a slight gap, nor in one around an exact zero among far larger values.
@@ -128,14 +131,13 @@ def _near_miss(
     got: Value, expected: Value, error: float, rounding: Rounding | None, largest: float
 ) -> str:
     """Why a wrong tensor might yet be right."""
-    gap, own = float(np.abs(got[0] - expected[0]).max()), precision(_dtype(got, expected))
+    gap, own = float(np.abs(got.array - expected.array).max()), precision(_dtype(got, expected))
     if rounding is None:
         unmeasured = gap <= own.tolerance * max(1, largest)
-        return "is off by little, and its rounding could not be measured" * unmeasured
+        return "is off by little, and its rounding could not be measured" if unmeasured else ""
     if precision(rounding.dtype).tolerance > 1e-3 and gap <= _largest(expected) / 2:
         return (
-            f"is off by more than the rounding measured in {rounding.dtype}"
-            f"{' under autocast' * rounding.autocast}; "
+            f"is off by more than the rounding measured in {rounding.named(rounding.dtype)}; "
             'if such a gap is acceptable there, set CASE["rtol"]'
         )
     if error <= 3 * own.tolerance:
@@ -153,7 +155,7 @@ def _near_miss(
 def check(pair: Pair, rtol: float | None, rounding: Rounding | None, largest: float) -> Record:
     """The worst element's relative error, and a few values."""
     name, got, expected = pair
-    present = [value[0] for value in (got, expected) if value is not None]
+    present = [value.array for value in (got, expected) if value is not None]
     dtype = _dtype(got, expected)
     tolerance = precision(dtype).tolerance if rtol is None else rtol
     record: Record = {"name": name, "dtype": dtype, "tolerance": tolerance}
@@ -165,7 +167,7 @@ def check(pair: Pair, rtol: float | None, rounding: Rounding | None, largest: fl
     else:
         allowances = _allowances(pair, rtol, rounding, largest)
         errors, record["doubt"] = _errors(got, expected, tolerance, allowances)
-        finite = np.isfinite(got[0].ravel())
+        finite = np.isfinite(got.array.ravel())
         if finite.all():
             record["error"] = _rounded_error(float(errors.max(initial=0)), tolerance)
         else:
@@ -173,14 +175,14 @@ def check(pair: Pair, rtol: float | None, rounding: Rounding | None, largest: fl
         if not is_right(record):
             record["doubt"] = _near_miss(got, expected, errors.max(), rounding, largest)
             # The largest gaps among the wrong, rounded so that a last digit does not choose.
-            gaps = np.abs(got[0] - expected[0]).ravel() * (errors > tolerance)
+            gaps = np.abs(got.array - expected.array).ravel() * (errors > tolerance)
             worst = np.where(finite, np.minimum(gaps, 1e30), np.inf).astype(np.float32)
             at = np.sort(np.argsort(-worst, kind="stable")[:SAMPLES])
     digits = 7 if tolerance < 1e-4 else 5
     record.update(shape=list(present[-1].shape), at=at.tolist())
     record.update(got=_samples(got, at, digits), expected=_samples(expected, at, digits))
     if expected is not None:
-        mean = np.abs(expected[0]).sum() / max(1, expected[0].size)
+        mean = np.abs(expected.array).sum() / max(1, expected.array.size)
         record["expected_mean"] = float(f"{mean:.7g}")
     return record
 
@@ -218,7 +220,7 @@ def at_first_sight(got: Tree, expected: Tree, rtol: float | None) -> tuple[Recor
     guessed = compare(got, expected, rtol, None)
     if any("fault" in tensor for tensor in guessed["tensors"]):
         return guessed, False
-    found = [(ours[0], right[0]) for _, ours, right in pairs(got, expected) if ours and right]
+    found = [(ours.array, right.array) for _, ours, right in pairs(got, expected) if ours and right]
     gap = max(np.abs(ours - right).max(initial=0) for ours, right in found)
     largest = max(np.abs(right).max(initial=0) for _, right in found)
     return guessed, bool(largest < 0.1 or gap < largest / 4 or all_right(guessed))

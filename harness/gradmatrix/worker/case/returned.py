@@ -5,14 +5,21 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
-from typing import Any, Iterator, Mapping, Optional, Tuple, ValuesView
+from typing import Any, Iterator, Mapping, NamedTuple, Optional, Tuple, ValuesView
 
 import numpy as np
 
-Value = Tuple[Any, Optional[str]]
-"""An array of float64 or complex128, and the dtype it had. A plain Python number has none."""
+
+class Value(NamedTuple):
+    """An array of float64 or complex128, and the dtype it had. A plain Python number has none."""
+
+    array: Any
+    dtype: str | None
+
+
 Tree = Any
-"""A `Value`, None, or a dict or list of trees: plain types, so that any process can unpickle it."""
+"""A `Value`, None, or a dict or list of trees. It holds nothing of a case's, so any child can
+unpickle it."""
 Pair = Tuple[str, Optional[Value], Optional[Value]]
 
 UNNAMED = "gradient"
@@ -37,7 +44,7 @@ def _value(name: str, item: Any) -> Value:
         raise CaseError(f"{name!r} cannot be read as an array: {error}") from error
     if array.dtype.kind not in "biufc":
         raise CaseError(f"{name!r} is a {type(item).__name__}, not a tensor, array, number or None")
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64), dtype
+    return Value(array.astype(np.complex128 if array.dtype.kind == "c" else np.float64), dtype)
 
 
 def _inside(name: str, key: str | int) -> str:
@@ -57,9 +64,9 @@ def _tree(item: Any, name: str) -> Tree:
     if all(isinstance(part, (int, float, complex, np.number)) for part in items):
         return _value(name or UNNAMED, items)
     parts = [_tree(part, _inside(name, n)) for n, part in enumerate(items)]
-    rows = {part[0].shape for part in parts if isinstance(part, tuple)}
-    is_matrix = len(rows) == 1 and all(isinstance(p, tuple) and p[1] is None for p in parts)
-    return (np.stack([part[0] for part in parts]), None) if is_matrix else parts
+    rows = {part.array.shape for part in parts if isinstance(part, Value)}
+    is_matrix = len(rows) == 1 and all(isinstance(p, Value) and p.dtype is None for p in parts)
+    return Value(np.stack([part.array for part in parts]), None) if is_matrix else parts
 
 
 def _has_return(function: Any) -> bool:
@@ -89,7 +96,7 @@ def values(returned: Any, function: Any = None) -> Tree:
 def reference(returned: Any) -> Tree:
     found = values(returned)
     for name, value, _ in pairs(found, found):
-        if value is not None and not np.isfinite(value[0]).all():
+        if value is not None and not np.isfinite(value.array).all():
             raise CaseError(f"returned NaN or infinity for {name!r}")
     return found
 
@@ -101,8 +108,8 @@ def _members(tree: Tree, like: list[Tree]) -> list[Tree]:
     if tree is None:
         return [None] * len(like)
     array, dtype = tree
-    whole = len(like) == 1 and (not isinstance(like[0], tuple) or like[0][0].ndim == array.ndim)
-    return [tree] if whole or not array.ndim else [(np.asarray(row), dtype) for row in array]
+    whole = len(like) == 1 and (not isinstance(like[0], Value) or like[0].array.ndim == array.ndim)
+    return [tree] if whole or not array.ndim else [Value(np.asarray(row), dtype) for row in array]
 
 
 def _named_pairs(got: Tree, expected: Tree, name: str) -> Iterator[Pair]:
@@ -138,11 +145,11 @@ def pairs(got: Tree, expected: Tree, name: str = "") -> Iterator[Pair]:
         for n, (one, other) in enumerate(zip(ours, theirs)):
             yield from pairs(one, other, _inside(name, n))
     else:
-        if got is not None and expected is not None and got[0].shape != expected[0].shape:
-            if got[0].size * expected[0].size != 1 or None not in (got[1], expected[1]):
+        if got is not None and expected is not None and got.array.shape != expected.array.shape:
+            if got.array.size * expected.array.size != 1 or None not in (got.dtype, expected.dtype):
                 raise CaseError(
-                    f"{name or UNNAMED!r} has shape {got[0].shape}, "
-                    f"but `expected` gives {expected[0].shape}"
+                    f"{name or UNNAMED!r} has shape {got.array.shape}, "
+                    f"but `expected` gives {expected.array.shape}"
                 )
-            got = (got[0].reshape(expected[0].shape), got[1])
+            got = Value(got.array.reshape(expected.array.shape), got.dtype)
         yield name or UNNAMED, got, expected

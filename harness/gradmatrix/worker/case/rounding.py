@@ -182,7 +182,7 @@ def settle(
         tree = values(answer)
         found = pairs(got, tree) if of_expected else pairs(tree, expected)
         sides = {name: right if of_expected else ours for name, ours, right in found}
-        return {name: value[0] for name, value in sides.items() if value is not None}
+        return {name: value.array for name, value in sides.items() if value is not None}
 
     seen, calm = jitter.seen, {False: sample(False, 0)}
     seen.noise = {name: np.zeros(array.shape) for name, array in calm[False].items()}
