@@ -145,7 +145,7 @@ def _decide(seen: Observation, rules: Rules, warned: bool) -> tuple[Verdict, str
         return Verdict.WARNS if warned else Verdict.OK, seen.detail
     if rules.kind is Kind.CONVENTION:
         finite = not any(tensor.fault for tensor in wrong)
-        if finite if seen.alternative is None else seen.alternative:
+        if seen.alternative or (seen.alternative is None and finite):
             return Verdict.DIFFERS, ""
     return Verdict.WARNS_WRONG if warned else Verdict.SILENT_WRONG, seen.detail
 

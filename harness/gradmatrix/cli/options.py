@@ -23,8 +23,6 @@ from gradmatrix.worker.modes.table import NAMES as MODES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_DEFAULTS = Request()
-
 
 def size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     try:
@@ -61,9 +59,9 @@ def _any_devices(_: click.Context, __: click.Parameter, text: str | None) -> tup
 
 def _modes(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...]:
     words = [] if text is None else [word.strip().lower() for word in text.split(",")]
-    for word in (each for each in words if each not in (*MODES, "all")):
+    if unknown := [word[:40] for word in words if word not in (*MODES, "all")]:
         raise click.BadParameter(
-            f"{word[:40]!r} is not a mode.{did_you_mean(word[:40], MODES)} "
+            f"{unknown[0]!r} is not a mode.{did_you_mean(unknown[0], MODES)} "
             f"The modes are {', '.join(MODES)} and all."
         )
     return tuple(name for name in MODES if name in words or "all" in words)
@@ -165,7 +163,7 @@ def limits_of(unit: str, timeout: float) -> Callable[[F], F]:
         click.option(
             "--memory",
             metavar="SIZE",
-            default=format_size(_DEFAULTS.memory),
+            default=format_size(Request.memory),
             callback=size,
             show_default=True,
             help=f"What a {unit} may allocate.",
@@ -179,14 +177,14 @@ def limits_of(unit: str, timeout: float) -> Callable[[F], F]:
         click.option(
             "--gpu-jobs",
             type=click.IntRange(1),
-            default=_DEFAULTS.gpu_jobs,
+            default=Request.gpu_jobs,
             show_default=True,
             help=f"{unit.title()}s on the GPU at once.",
         ),
         click.option(
             "--threads",
             type=click.IntRange(1),
-            default=_DEFAULTS.threads,
+            default=Request.threads,
             show_default=True,
             help=f"torch threads in each {unit}.",
         ),
@@ -204,7 +202,7 @@ def measuring_of(unit: str, timeout: float, devices: Callable[[F], F]) -> Callab
     return together(torch, _python, devices, installing, limits_of(unit, timeout))
 
 
-measuring = measuring_of("variant", _DEFAULTS.timeout, device)
+measuring = measuring_of("variant", Request.timeout, device)
 
 
 def out(text: str) -> Callable[[F], F]:

@@ -56,11 +56,8 @@ class Log:
         decode = msgspec.json.Decoder(Entry).decode
         with suppress(OSError), self.path.open("rb") as file:
             for line in file:
-                if len(line) > 1:
-                    try:
-                        entry = decode(line)
-                    except ValueError:
-                        continue
+                with suppress(ValueError):
+                    entry = decode(line)
                     entries[entry.key] = entry
         return entries
 
@@ -77,8 +74,9 @@ def folder() -> Path:
 @cache
 def _harness() -> str:
     """What shapes an observation, beyond a case's own fingerprint. Verdicts are derived afresh."""
-    names = "devices probes/accelerated observe/graph observe/patches observe/wrappers"
-    files = [PACKAGE / "worker" / f"{name}.py" for name in names.split()]
+    names = ["devices", "probes/accelerated"]
+    names += ["observe/graph", "observe/patches", "observe/wrappers"]
+    files = [PACKAGE / "worker" / f"{name}.py" for name in names]
     of_cases = sorted(PACKAGE.glob("worker/case/*.py"))
     assert of_cases
     files += [PACKAGE / "observation.py", *of_cases]

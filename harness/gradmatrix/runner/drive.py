@@ -18,8 +18,7 @@ from gradmatrix.locations import LONGEST_TMPDIR
 from gradmatrix.runner.process import Ceiling, last_words, started
 from gradmatrix.sizes import GB
 from gradmatrix.worker import BOOT
-from gradmatrix.worker.case import job
-from gradmatrix.worker.case.job import Record, Settings, Task
+from gradmatrix.worker.case.job import Record, Settings
 from gradmatrix.worker.processes import STARTUP_LIMIT
 
 # What a child holds before its function starts: torch itself, and an accelerator's driver.
@@ -47,14 +46,6 @@ def _mark(folder: Path, greedy: psutil.Process) -> None:
         (folder / f"memory-{owner.pid}").touch()
 
 
-def events(
-    python: Path, variables: dict[str, str], settings: Settings, tasks: list[Task]
-) -> Generator[Record, None, None]:
-    """Yield each task's record as it ends. Closing the generator ends every process."""
-    save = partial(job.save, settings=settings, tasks=tasks)
-    return of_kind("job", save, python, variables, settings, {task.device for task in tasks})
-
-
 def of_kind(
     kind: str,
     save: Callable[[Path], object],
@@ -63,7 +54,10 @@ def of_kind(
     settings: Settings,
     devices: Iterable[str],
 ) -> Generator[Record, None, None]:
-    """The events of a worker of that kind. `save` writes the file that holds its job."""
+    """Yield the events of a worker of that kind. Closing the generator ends every process.
+
+    `save` writes the file that holds its job.
+    """
     most = settings.memory + (_ON_CPU if set(devices) == {"cpu"} else _ON_ACCELERATOR)
     patience = 2 * (STARTUP_LIMIT + settings.timeout)
     with (

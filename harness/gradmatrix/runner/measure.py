@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from gradmatrix.runner import cache, drive, gpu, processor
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.verdict import judge
+from gradmatrix.worker.case import job
 from gradmatrix.worker.case.job import CONTROL, CPU_ONLY, EXPECTED, Record, Task
 
 _NOT_REACHED = Observation(Outcome.UNAVAILABLE, "the run was stopped before it came to this cell")
@@ -206,7 +208,6 @@ def measure(
     """
     target = columns[0].target
     total = sum(len(column.pending()) for column in columns)
-    variables = target.variables()
     offline = False
 
     def installed(packages: tuple[str, ...]) -> Path | None:
@@ -233,7 +234,9 @@ def measure(
     for layer in (installed, install):
         if not (tasks := _tasks(columns, layer)):
             continue
-        events = drive.events(python, variables, request.settings, [task for task, *_ in tasks])
+        write = partial(job.save, settings=request.settings, tasks=[task for task, *_ in tasks])
+        devices = {task.device for task, *_ in tasks}
+        events = drive.of_kind("job", write, python, target.variables(), request.settings, devices)
         with closing(events):
             for event in events:
                 if event is drive.IMPORTING:

@@ -40,8 +40,8 @@ def name() -> str:
     parts = [found.get("model name") or platform.machine(), numbers and f"model {numbers}"]
     parts.append(" ".join(each for each in _INSTRUCTIONS if each in flags))
     parts += [f"{each}={os.environ[each]}" for each in _CHOOSING_KERNELS if os.environ.get(each)]
-    # Its value is a local path, which results never hold.
-    parts += ["with LD_PRELOAD"] * bool(os.environ.get("LD_PRELOAD"))
+    if os.environ.get("LD_PRELOAD"):
+        parts.append("with LD_PRELOAD")  # Its value is a local path, which results never hold.
     return ", ".join(filter(None, parts))
 
 

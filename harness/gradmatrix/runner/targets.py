@@ -63,8 +63,8 @@ def variables(managed: bool) -> dict[str, str]:
         found["PYTHONNOUSERSITE"] = "1"
     else:
         # The user's torch may be found through these.
-        for name in ("PYTHONNOUSERSITE", "PYTHONUSERBASE"):
-            found |= {name: os.environ[name]} if name in os.environ else {}
+        kept = ("PYTHONNOUSERSITE", "PYTHONUSERBASE")
+        found |= {name: os.environ[name] for name in kept if name in os.environ}
         entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         folders = (Path(entry).absolute() for entry in entries)
         if path := os.pathsep.join(str(each) for each in folders if not _is_only_ours(each)):
