@@ -2,10 +2,11 @@
 
 import os
 import sys
+import tempfile
 
 import pytest
 
-from gradmatrix.runner import process
+from gradmatrix.runner import drive, process
 from support import alive, wait_for
 
 
@@ -23,6 +24,14 @@ def run(code, seconds=60):
 )
 def test_it_gives_the_last_line_or_the_reason(code, answer):
     assert run(code) == answer
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its sockets have no path")
+@pytest.mark.parametrize(("letter", "fits"), [("x", True), ("\u4e2d", False)])
+def test_the_room_for_a_socket_is_counted_in_bytes(monkeypatch, letter, fits):
+    usual = "/" + letter * 20
+    monkeypatch.setattr(tempfile, "tempdir", usual)
+    assert drive._temporary() == (usual if fits else "/tmp")
 
 
 def test_a_time_limit_ends_the_process_and_its_daemon(tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
@@ -14,8 +13,7 @@ from subprocess import PIPE
 import psutil
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.locations import LONGEST_TMPDIR
-from gradmatrix.runner.process import Ceiling, last_words, started
+from gradmatrix.runner.process import Ceiling, is_too_long, last_words, started
 from gradmatrix.sizes import GB
 from gradmatrix.worker import BOOT
 from gradmatrix.worker.case.job import Record, Settings
@@ -34,9 +32,7 @@ IMPORTING: Record = {"task": None}
 def _temporary() -> str:
     """A DataLoader's workers make a socket below it, and a socket's path must be short."""
     usual = tempfile.gettempdir()
-    too_long = (
-        len(os.path.realpath(usual) + _CHILD_TMPDIR) > LONGEST_TMPDIR and sys.platform != "win32"
-    )
+    too_long = is_too_long(os.path.realpath(usual) + _CHILD_TMPDIR)
     return "/tmp" if too_long and os.access("/tmp", os.W_OK) else usual
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from typing import IO, Any
 
 import psutil
 
+from gradmatrix.locations import LONGEST_TMPDIR
 from gradmatrix.worker.processes import kill_group
 
 APART: dict[str, Any] = (
@@ -56,6 +58,11 @@ class Process:
         """Its status, or None if time ran out."""
         status = self.popen.wait()
         return None if self.timed_out else status
+
+
+def is_too_long(temporary: Path | str) -> bool:
+    """Whether a process with this TMPDIR has no room for the sockets of a DataLoader's workers."""
+    return sys.platform != "win32" and len(os.fsencode(temporary)) > LONGEST_TMPDIR
 
 
 def _look(process: Process) -> None:

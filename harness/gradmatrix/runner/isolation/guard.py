@@ -23,11 +23,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gradmatrix.errors import GradmatrixError
-from gradmatrix.locations import LONGEST_TMPDIR, PACKAGE, bytecode, bytecode_of, home
+from gradmatrix.locations import PACKAGE, bytecode, bytecode_of, home
 from gradmatrix.runner.isolation import janitor
 from gradmatrix.runner.isolation.account import Account
 from gradmatrix.runner.isolation.mirror import cache_home, mirrored, model_caches
-from gradmatrix.runner.process import APART, started
+from gradmatrix.runner.process import APART, is_too_long, started
 from gradmatrix.runner.request import Request
 from gradmatrix.worker.isolation import network, refusals
 from gradmatrix.worker.isolation.plan import COPY, NONE, OVERLAY, Changes, Coverage, Order, Plan
@@ -69,10 +69,6 @@ def _check(request: Request) -> None:
         )
     if keep and not os.access(next(p for p in keep.absolute().parents if p.exists()), os.W_OK):
         raise GradmatrixError(f"--keep-files {keep} cannot be created. Name another folder.")
-
-
-def _is_too_long(temporary: Path | str) -> bool:
-    return sys.platform != "win32" and len(os.fsencode(temporary)) > LONGEST_TMPDIR
 
 
 def _shortcut(folder: Path, target: Path) -> Path:
@@ -146,7 +142,7 @@ class View:
             }
             if cache := cache_home(self.plan):
                 variables["XDG_CACHE_HOME"] = str(mirrored(Path(self.plan.folder), cache))
-        elif _is_too_long(variables.get("TMPDIR", "")):
+        elif is_too_long(variables.get("TMPDIR", "")):
             variables = {**variables, "TMPDIR": str(self.temporary)}
         if not self.plan.online:
             variables = network.offline(variables)
@@ -280,7 +276,7 @@ def guarding(
     method = request.isolation or (OVERLAY if sys.platform == "linux" else COPY)
     account = Account(request, method, _project(scripts))
     # Only a link goes into /tmp, which may be far smaller than the user's temporary folder.
-    links = [Path("/tmp", scratch.name)] if _is_too_long(scratch / _RUN / "tmp") else []
+    links = [Path("/tmp", scratch.name)] if is_too_long(scratch / _RUN / "tmp") else []
     command = [sys.executable, "-I", "-S", janitor.__file__, *map(str, (*links, scratch))]
     with ExitStack() as stack:
         stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **APART))
