@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
@@ -14,12 +13,10 @@ from subprocess import PIPE
 import psutil
 
 from gradmatrix.errors import UnavailableError
-from gradmatrix.locations import LONGEST_TMPDIR
-from gradmatrix.runner.process import Ceiling, last_words, started
+from gradmatrix.runner.process import Ceiling, is_too_long, last_words, started
 from gradmatrix.sizes import GB
 from gradmatrix.worker import BOOT
-from gradmatrix.worker.case import job
-from gradmatrix.worker.case.job import Record, Settings, Task
+from gradmatrix.worker.case.job import Record, Settings
 from gradmatrix.worker.processes import STARTUP_LIMIT
 
 # What a child holds before its function starts: torch itself, and an accelerator's driver.
@@ -35,9 +32,7 @@ IMPORTING: Record = {"task": None}
 def _temporary() -> str:
     """A DataLoader's workers make a socket below it, and a socket's path must be short."""
     usual = tempfile.gettempdir()
-    too_long = (
-        len(os.path.realpath(usual) + _CHILD_TMPDIR) > LONGEST_TMPDIR and sys.platform != "win32"
-    )
+    too_long = is_too_long(os.path.realpath(usual) + _CHILD_TMPDIR)
     return "/tmp" if too_long and os.access("/tmp", os.W_OK) else usual
 
 
@@ -45,14 +40,6 @@ def _mark(folder: Path, greedy: psutil.Process) -> None:
     """Note which process passed the memory cap, so that the worker can say why its child died."""
     for owner in (greedy, *greedy.parents()):
         (folder / f"memory-{owner.pid}").touch()
-
-
-def events(
-    python: Path, variables: dict[str, str], settings: Settings, tasks: list[Task]
-) -> Generator[Record, None, None]:
-    """Yield each task's record as it ends. Closing the generator ends every process."""
-    save = partial(job.save, settings=settings, tasks=tasks)
-    return of_kind("job", save, python, variables, settings, {task.device for task in tasks})
 
 
 def of_kind(
@@ -63,7 +50,10 @@ def of_kind(
     settings: Settings,
     devices: Iterable[str],
 ) -> Generator[Record, None, None]:
-    """The events of a worker of that kind. `save` writes the file that holds its job."""
+    """Yield the events of a worker of that kind. Closing the generator ends every process.
+
+    `save` writes the file that holds its job.
+    """
     most = settings.memory + (_ON_CPU if set(devices) == {"cpu"} else _ON_ACCELERATOR)
     patience = 2 * (STARTUP_LIMIT + settings.timeout)
     with (
