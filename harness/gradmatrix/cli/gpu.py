@@ -19,7 +19,7 @@ from gradmatrix.runner import gpu as hardware
 from gradmatrix.runner import targets
 from gradmatrix.runner.request import Request
 from gradmatrix.tools.gpu import stages
-from gradmatrix.tools.gpu.visit import OutOfTime, Visit
+from gradmatrix.tools.gpu.visit import SUMMARY, OutOfTime, Summary, Visit
 from gradmatrix.worker.observe.places import shortened
 
 _PACKING = 3.0
@@ -34,19 +34,18 @@ def _minutes(c: click.Context, p: click.Parameter, minutes: float | None) -> flo
 
 def _open(out: Path) -> None:
     """A later visit may have only the archive of an earlier one."""
-    packed, summary = archive.path_of(out), out / stages.SUMMARY
-    if summary.exists():
+    if (out / SUMMARY).exists():
         return
     if taken := next(out.glob("*"), None):
         raise GradmatrixError(f"{taken} is not from this command. Choose another --out.")
-    if packed.exists():
+    if (packed := archive.path_of(out)).exists():
         with tempfile.TemporaryDirectory() as name:
-            if not (archive.unpack(packed, Path(name)) / stages.SUMMARY).exists():
+            if not (archive.unpack(packed, Path(name)) / SUMMARY).exists():
                 raise GradmatrixError(f"{packed} is not from this command. Choose another --out.")
             shutil.copytree(name, out, dirs_exist_ok=True)
 
 
-def _tell(summary: stages.Summary, names: list[str], out: Path) -> int:
+def _tell(summary: Summary, names: list[str], out: Path) -> int:
     ended = [summary.stages.get(name) for name in names]
     lines = [
         f"{name}: not finished."
@@ -54,7 +53,8 @@ def _tell(summary: stages.Summary, names: list[str], out: Path) -> int:
         else f"{name}: {result.text}." + ["", " Look into it.", " It failed."][result.status]
         for name, result in zip(names, ended, strict=True)
     ]
-    lines += ["Run the same command again to go on."] * (None in ended)
+    if None in ended:
+        lines.append("Run the same command again to go on.")
     packed, logs = (shortened(str(path)) for path in (archive.path_of(out), out / "logs"))
     lines += [f"What each stage printed is in {logs}. Everything is also in {packed}."]
     output.say(row for line in lines for row in wrap(plain(line, 4000)))
@@ -114,18 +114,18 @@ def gpu(
     if device == "cuda" and not python and not hardware.visible():
         raise GradmatrixError(f"{hardware.NO_GPU}. Name the Python with --python to try anyway.")
     _open(out)
-    summary = stages.Summary.of(out, str(target), device)
+    summary = Summary.of(out, str(target), device)
     jobs = jobs or min(Request().settings.jobs, hardware.room(device))
     with tempfile.TemporaryDirectory(prefix="gm-", ignore_cleanup_errors=True) as scratch:
-        visit = Visit(target.source, device, jobs, out, Path(scratch), deadline)
+        visit = Visit(target.source, summary, jobs, out, Path(scratch), deadline)
 
         def begin(stage: str) -> None:
             archive.pack(out)
             click.echo(f"torch {target} on {device}: {stage}", err=True)
 
-        summary.save(out)
+        visit.save()
         try:
-            stages.run(visit, summary, names, begin)
+            stages.run(visit, names, begin)
         except OutOfTime:
             click.echo("The time is up.", err=True)
         finally:

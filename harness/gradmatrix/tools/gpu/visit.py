@@ -1,4 +1,4 @@
-"""One visit to a GPU machine: what it was asked for, and running gradmatrix's commands in it."""
+"""One visit to a GPU machine: running gradmatrix's commands, and the summary of how they ended."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from pathlib import Path
 
 import msgspec
 
+from gradmatrix.errors import GradmatrixError
+from gradmatrix.files import write_atomically
 from gradmatrix.runner import process
+
+SUMMARY = "summary.json"
 
 
 class OutOfTime(Exception):
@@ -26,12 +30,38 @@ class Result(msgspec.Struct, frozen=True):
     text: str
 
 
+class Summary(msgspec.Struct):
+    """The results so far on a GPU machine, which are saved so that a later visit can go on."""
+
+    torch: str
+    device: str
+    stages: dict[str, Result] = {}
+    """The result of each stage that has ended."""
+    scripts: dict[str, Result] = {}
+
+    @classmethod
+    def of(cls, folder: Path, torch: str, device: str) -> Summary:
+        path = folder / SUMMARY
+        if not path.exists():
+            return cls(torch, device)
+        try:
+            found = msgspec.json.decode(path.read_bytes(), type=cls)
+        except msgspec.DecodeError as error:
+            raise GradmatrixError(f"{path} is damaged ({error}). Choose another --out.") from error
+        if (found.torch, found.device) != (torch, device):
+            raise GradmatrixError(
+                f"{folder} holds a run of torch {found.torch} on {found.device}, and this one is "
+                f"of {torch} on {device}. Choose another --out."
+            )
+        return found
+
+
 @dataclass(frozen=True)
 class Visit:
-    """One run of `gradmatrix gpu`: its interpreter, its device, its folders and its deadline."""
+    """One run of `gradmatrix gpu`: its interpreter, its results, its folders and its deadline."""
 
     python: Path
-    device: str
+    summary: Summary
     jobs: int
     """How many processes share the device."""
     folder: Path
@@ -41,9 +71,17 @@ class Visit:
     """When the visit must end, on the clock of `time.monotonic`."""
 
     @property
-    def measuring(self) -> list[str]:
-        where = ["--python", str(self.python), "--device", self.device]
-        return [*where, "--gpu-jobs", str(self.jobs)]
+    def device(self) -> str:
+        return self.summary.device
+
+    def save(self) -> None:
+        content = msgspec.json.format(msgspec.json.encode(self.summary))
+        write_atomically(self.folder / SUMMARY, content)
+
+    def measure(self, log: str, *arguments: str | Path) -> int:
+        """The status of `run` or `sweep` with this visit's interpreter and device."""
+        where = ("--python", self.python, "--device", self.device, "--gpu-jobs", str(self.jobs))
+        return self.call(log, *arguments, *where)[0]
 
     def call(self, log: str, *arguments: str | Path) -> tuple[int, bytes]:
         """The command's status and standard output. All that it prints also goes into the log."""
