@@ -73,30 +73,23 @@ def _later(known: Sequence[Seen], changed: Seen, change: Change) -> Iterator[str
 
 
 def _assumed(search: Search, releases: Sequence[Version], until: Version) -> Iterator[str]:
-    untried = [str(each) for each in releases if each not in search.known]
-    before = [each for each in untried if Version(each) < until]
-    if before:
+    if untried := [str(each) for each in releases if each < until and each not in search.known]:
         yield (
-            f"Assumed: it does not change and change back in {some(before, 30)}, which "
-            f"{'were' if before[1:] else 'was'} not tried."
+            f"Assumed: it does not change and change back in {some(untried, 30)}, which "
+            f"{'were' if untried[1:] else 'was'} not tried."
         )
     yield "Assumed: it does not change and change back within the patches that were not tried."
     if any(each in search.published for each in releases):
         yield "Assumed: the published results hold on this machine. --no-cache measures them again."
 
 
-def _answer(
-    name: str,
-    search: Search,
-    releases: Sequence[Version],
-    ends: tuple[Seen, Seen | None, Change | None],
-    installed: Sequence[Version],
-    doubts: Sequence[str],
-) -> Answer:
-    (same, changed, change), known = ends, list(search.known.values())
+def _answer(name: str, search: Search, releases: Sequence[Version], doubts: list[str]) -> Answer:
+    """Run the search, during which `doubts` may grow, and say what came of it."""
+    same, changed, change = search.run(releases)
+    known = list(search.known.values())
     oldest = next(each for each in known if each.verdicts)
     gap = [each for each in known if changed and same.torch < each.torch < changed.torch]
-    if changed and change:
+    if changed:
         lines = [*_found(name, same, changed, change), *_later(known, changed, change)]
     else:
         said = _verdicts(same, same.verdicts)
@@ -106,18 +99,12 @@ def _answer(
     missed = [
         s for s in known if s in gap or (s.unavailable and (not changed or s.torch < oldest.torch))
     ]
-    doubts = [
-        *doubts,
-        *(f"Torch {s.torch} may matter, and was not measured: {s.why_not}" for s in missed),
-    ]
+    doubts += [f"Torch {s.torch} may matter, and was not measured: {s.why_not}" for s in missed]
     if changed and not (changed.torch.micro or changed.torch.dev or same.torch.dev or doubts):
         lines.append("The index has no nightly between them. --nightly-index names one that has.")
-    names = change.variants if change and change.variants else same.verdicts
-    tried = ", ".join(f"{t} ({_verdicts(seen, names)})" for t, seen in search.tried.items())
-    lines += [
-        *doubts,
-        f"Tried, with {counted(len(installed), 'install')}: {tried or 'no release'}.",
-    ]
+    tried = ", ".join(f"{t} ({_verdicts(s, change.variants)})" for t, s in search.tried.items())
+    installs = counted(len(search.installed), "install")
+    lines += [*doubts, f"Tried, with {installs}: {tried or 'no release'}."]
     if search.published:
         lines.append(f"Published results stood for {counted(len(search.published), 'release')}.")
     assumed = list(_assumed(search, releases, (changed or same).torch))
@@ -125,9 +112,9 @@ def _answer(
         "subject": name,
         "last_same": str(same.torch),
         "first_changed": changed and str(changed.torch),
-        "changed": change.between(same, changed) if changed and change else [],
+        "changed": change.between(same, changed) if changed else [],
         "tried": list(map(str, search.tried)),
-        "installed": list(map(str, installed)),
+        "installed": list(map(str, search.installed)),
         "releases": [
             {
                 "torch": str(seen.torch),
@@ -159,7 +146,6 @@ def bisect(
     nightly = (
         replace(request, index_url=nightly_index, torch_backend=None) if nightly_index else request
     )
-    installed: list[Version] = []
     doubts: list[str] = []
 
     def target(torch: Version) -> Target:
@@ -167,9 +153,7 @@ def bisect(
         return targets.of_release(Choice(table.find(torch), named=True), index)
 
     def measure(torch: Version) -> Seen:
-        was_there = store.has(target(torch).name)
         seen = subject.measure(target(torch), nightly if torch.is_devrelease else request, progress)
-        installed.extend([torch] * (store.has(target(torch).name) and not was_there))
         said = _verdicts(seen, seen.verdicts) + f" ({seen.why_not})" * bool(seen.why_not)
         progress.say(f"[{len(search.tried) + 1}] torch {torch}: {said}")
         return seen
@@ -186,5 +170,4 @@ def bisect(
     search = Search(
         {} if request.no_cache else inside, lambda t: store.has(target(t).name), measure, finer
     )
-    ends = search.run(releases)
-    return _answer(subject.name, search, releases, ends, installed, doubts)
+    return _answer(subject.name, search, releases, doubts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 from packaging.version import Version
 
@@ -20,8 +21,7 @@ _WITHOUT_WARNING = {Verdict.WARNS: Verdict.OK, Verdict.WARNS_WRONG: Verdict.SILE
 class Change:
     """The kind of difference that is looked for."""
 
-    variants: Collection[str] | None = None
-    """None stands for all."""
+    variants: Collection[str]
     warnings: bool = True
     """Whether a warning that comes or goes counts."""
 
@@ -30,23 +30,20 @@ class Change:
         if old.state and new.state and timelines.differs(old.state, new.state):
             return list(new.verdicts)
         alike = {} if self.warnings else _WITHOUT_WARNING
-        return [
-            name
-            for name, now in new.verdicts.items()
-            if self.variants is None or name in self.variants
-            if alike.get(then := old.verdicts.get(name, now), then) != alike.get(now, now)
-        ]
+        then = {name: alike.get(verdict, verdict) for name, verdict in old.verdicts.items()}
+        now = {name: alike.get(verdict, verdict) for name, verdict in new.verdicts.items()}
+        return [n for n in self.variants if n in then and n in now and then[n] != now[n]]
 
     def can_tell(self, seen: Seen) -> bool:
-        return any(self.variants is None or name in self.variants for name in seen.verdicts)
+        return any(name in seen.verdicts for name in self.variants)
 
 
 def _plainest(old: Seen, new: Seen) -> Change | None:
     """A failure that comes or goes must not be hidden by an earlier warning, or by a fix."""
     broken = [name for name in new.verdicts if role(name) == "broken"]
-    for change in (Change(broken, False), Change(None, False), Change(broken), Change()):
-        if differing := change.between(old, new):
-            return Change(differing, change.warnings)
+    for warnings, variants in product((False, True), (broken, new.verdicts)):
+        if differing := Change(variants, warnings).between(old, new):
+            return Change(differing, warnings)
     return None
 
 
@@ -60,6 +57,8 @@ class Search:
     finer: Callable[[Version, Version, Collection[Version]], Version | None]
     """A patch or a nightly between two releases, which is none of those that are given."""
     tried: dict[Version, Seen] = field(default_factory=dict)
+    installed: list[Version] = field(default_factory=list)
+    """The releases that had to be installed to be tried."""
 
     @property
     def known(self) -> dict[Version, Seen]:
@@ -67,7 +66,10 @@ class Search:
 
     def at(self, torch: Version) -> Seen:
         if torch not in self.known:
+            was_there = self.is_installed(torch)
             self.tried[torch] = self.measure(torch)
+            if self.is_installed(torch) and not was_there:
+                self.installed.append(torch)
         return self.known[torch]
 
     def _next(self, releases: Sequence[Version], low: Version, high: Version) -> Version | None:
@@ -103,8 +105,8 @@ class Search:
                 return old, None
             self.at(torch)
 
-    def run(self, releases: Sequence[Version]) -> tuple[Seen, Seen | None, Change | None]:
-        """The last release that is like the oldest, the one after it, and how the two differ."""
+    def run(self, releases: Sequence[Version]) -> tuple[Seen, Seen | None, Change]:
+        """The last release that is like the oldest, the next if any, and what was looked for."""
         new = self.at(releases[-1])
         if not new.verdicts:
             raise GradmatrixError(
@@ -113,7 +115,7 @@ class Search:
             )
         old, change = self._start(releases, new)
         if change is None:
-            return new, None, None
+            return new, None, Change(new.verdicts)
         while True:
             told = [each for each in self._usable(old.torch, new.torch) if change.can_tell(each)]
             first = next(n for n, each in enumerate(told) if change.between(old, each))
