@@ -1,4 +1,7 @@
-"""From a finding to a case file: shrinking it, and letting `run` prove that it reproduces."""
+"""From a finding to a case file: shrinking it, and letting `run` prove that it reproduces.
+
+There is one worker for each of a suspect's sides, so the last is the right one if there is any.
+"""
 
 from __future__ import annotations
 
@@ -64,24 +67,28 @@ def _failure(suspect: Suspect, workers: Sequence[Worker], draft: Draft) -> Failu
     return Failure(suspect.change(right, failing), right.differences == "OK", gap > _CLEAR)
 
 
+def _indexed(returns: Sequence[str], path: str) -> str:
+    """The tensor at a path such as `[1][0]`, in what a function with these returns gives."""
+    if len(returns) == 1:
+        return returns[0] + path
+    first, _, rest = path[1:].partition("]")
+    return returns[int(first)] + rest
+
+
 def _start(suspect: Suspect, workers: Sequence[Worker]) -> Draft:
+    """The first draft that fails by itself, returning only tensors that can have a derivative."""
     why = "it does not fail once it is taken out of the script"
     for draft in (each for one in suspect.pieces for each in drafts.of(one, suspect.folder)):
         plain = draft.but(derivative=draft.derivative[0], incoming=())
         told = workers[-1].judge(plain, "results")
         if "paths" not in told:
             why = f"it does not run once it is taken out of the script ({told['error']})"
-            continue
-        results = draft.returns[0] if len(draft.returns) == 1 else None
-        paths = [re.fullmatch(r"(\[(\d+)\])?(.*)", path) for path in told["paths"]]
-        returns = [
-            f"{results}{p[0]}" if results else draft.returns[int(p[2])] + p[3] for p in paths if p
-        ]
-        draft = draft.but(returns=tuple(returns))
-        if returns and (failure := _failure(suspect, workers, draft)).how:
-            return draft
-        if returns and failure.error:
-            why = f"it cannot be judged once it is taken out of the script ({failure.error})"
+        elif told["paths"]:
+            draft = draft.but(returns=tuple(_indexed(draft.returns, p) for p in told["paths"]))
+            if (failure := _failure(suspect, workers, draft)).how:
+                return draft
+            if failure.error:
+                why = f"it cannot be judged once it is taken out of the script ({failure.error})"
     raise UnfitError(why)
 
 
@@ -107,11 +114,13 @@ def _forms(
     if draft.compile is not None:
         yield from plain
     elif verdict is not Verdict.DIFFERS and moving <= _MOST_DIFFERENCES:
-        asked = (workers[-1].ask({"steady": text.case(draft, each)}) for each in plain)
-        yield from (each for each, said in zip(plain, asked, strict=True) if said.get("steady"))
-    for each in plain if suspect.right and moving <= drafts.MOST_LITERALS else ():
-        if values := workers[-1].ask({"case": text.case(draft, each)}).get("values"):
-            yield replace(each, given=(str(workers[-1].side.at.target), values))
+        for each in plain:
+            if workers[-1].ask({"steady": text.case(draft, each)}).get("steady"):
+                yield each
+    if suspect.right and moving <= drafts.MOST_LITERALS:
+        for each in plain:
+            if values := workers[-1].ask({"case": text.case(draft, each)}).get("values"):
+                yield replace(each, given=(str(suspect.right.at.target), values))
 
 
 def _run(sources: Sequence[str], side: Side, request: Request) -> list[dict[str, Cell]]:
@@ -130,19 +139,17 @@ def _proven(
     suspect: Suspect, draft: Draft, forms: Sequence[Form], request: Request
 ) -> tuple[str, dict[str, Verdict]]:
     """The first form that `run` gives the finding's verdict, and passes on the right side."""
+    alike = WRONG if suspect.verdict in WRONG else FAILING & {suspect.verdict}
     # Each compiled cell costs a cold start of the compiler, so those are run one at a time.
     for some in [[form] for form in forms] if draft.compile is not None else [forms]:
-        sources, sides = [text.case(draft, form) for form in some], [suspect.failing, suspect.right]
-        ran = {side: _run(sources, side, request) for side in filter(None, sides)}
-        for n, form in enumerate(some):
-            verdicts = {str(side): cells[n]["broken"].verdict for side, cells in ran.items()}
-            failing, *right = (cells[n]["broken"].verdict for cells in ran.values())
-            alike = WRONG if suspect.verdict in WRONG else FAILING & {suspect.verdict}
-            if failing in alike and RIGHT.issuperset(right):
-                fixed = ran[suspect.failing][n].get("fixed")
-                return text.case(
-                    draft, replace(form, fixed=bool(fixed and fixed.verdict in RIGHT))
-                ), verdicts
+        sources = [text.case(draft, form) for form in some]
+        ran = [_run(sources, side, request) for side in suspect.sides]
+        for form, *cells in zip(some, *ran, strict=True):
+            verdicts = [each["broken"].verdict for each in cells]
+            if verdicts[0] in alike and RIGHT.issuperset(verdicts[1:]):
+                fixed = "fixed" in cells[0] and cells[0]["fixed"].verdict in RIGHT
+                by_side = dict(zip(map(str, suspect.sides), verdicts, strict=True))
+                return text.case(draft, replace(form, fixed=fixed)), by_side
     raise UnfitError("`run` does not reproduce it once it is shrunk")
 
 
@@ -150,7 +157,7 @@ def _stored(folder: Path, name: str, source: str) -> Path:
     """No file is replaced, and the same case is not written twice."""
     folder.mkdir(parents=True, exist_ok=True)
     for n in count(1):
-        path = folder / f"{name}{f'_{n}' * (n > 1)}.py"
+        path = folder / (f"{name}_{n}.py" if n > 1 else f"{name}.py")
         if path.is_file() and path.read_bytes() == source.encode():
             return path
         if not (path.exists() or path.is_symlink()):
@@ -174,7 +181,7 @@ def _shrunk(
     ).tidied()
     if not all(t.is_anonymous for t in draft.tensors.values()):
         why = "it could not be shrunk to a few small numbers, and your data is not written out"
-        raise UnfitError(f"{why}. {_LATE * (time.monotonic() > deadline)}".rstrip(". "))
+        raise UnfitError(f"{why}. {_LATE}".rstrip(".") if time.monotonic() > deadline else why)
     return draft, list(_forms(suspect, workers, draft, failure.how))
 
 
@@ -185,19 +192,18 @@ def _name(suspect: Suspect, draft: Draft) -> str:
 
 
 def _write(suspect: Suspect, folder: Path, request: Request) -> Written:
-    sides = [suspect.failing, *filter(None, [suspect.right])]
     if suspect.unfit:
         raise UnfitError(suspect.unfit)
-    if not {side.device for side in sides} <= {*DEVICES}:
+    if not {side.device for side in suspect.sides} <= {*DEVICES}:
         raise UnfitError("cases run only on cpu and cuda")
     deadline, short = time.monotonic() + request.timeout, suspect.name.rpartition(".")[2]
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(side, short, request.timeout)) for side in sides]
+        workers = [stack.enter_context(Worker(s, short, request.timeout)) for s in suspect.sides]
         first = _start(suspect, workers)
         draft, forms = _shrunk(suspect, workers, first, deadline)
         if not forms and len(first.derivative) == 1:
             draft, forms = _shrunk(suspect, workers, first.along_ties(), deadline)
-    late = _LATE * (time.monotonic() > deadline)
+    late = _LATE if time.monotonic() > deadline else ""
     if not forms:
         raise UnfitError("finite differences cannot give the right answer of what it shrinks to")
     short_forms = [form for form in forms if text.case(draft, form).count("\n") <= MOST_LINES]
@@ -215,7 +221,8 @@ def write(
 ) -> list[Written]:
     found = []
     for each in suspects:
-        announce(f"Shrinking {each.name}{f' at {each.at}' * bool(each.at)} to a case.")
+        where = f" at {each.at}" if each.at else ""
+        announce(f"Shrinking {each.name}{where} to a case.")
         try:
             found.append(_write(each, folder, request))
         except UnfitError as error:

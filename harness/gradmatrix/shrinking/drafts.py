@@ -42,6 +42,14 @@ def plainness(values: Array) -> Array:
     return np.where(whole, size + 0.5 * (values < 0), np.where(short, 30, 100))
 
 
+def renamed(source: str, names: Mapping[str, str]) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return ast.unparse(tree)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """One input of a draft. A case makes it as a plain leaf, and then gives it its layout."""
@@ -129,12 +137,14 @@ class Draft:
         tensors = {name: each for name, each in draft.tensors.items() if name in used}
         return replace(draft, tensors=tensors, path=tuple(n for n in draft.path if n in used))
 
+    def tree(self) -> ast.Module:
+        """A new syntax tree of its statements, which the caller may change."""
+        return ast.parse("\n".join(self.statements))
+
     @property
     def functions(self) -> list[str]:
         """The names of what it calls."""
-        calls = (
-            n for n in ast.walk(ast.parse("\n".join(self.statements))) if isinstance(n, ast.Call)
-        )
+        calls = (node for node in ast.walk(self.tree()) if isinstance(node, ast.Call))
         return list(dict.fromkeys(ast.unparse(each.func).rpartition(".")[2] for each in calls))
 
     def tidied(self) -> Draft:
@@ -142,17 +152,12 @@ class Draft:
         steps = (each.partition(" = ")[0] for each in self.statements if re.match(r"y\d* = ", each))
         names = dict(zip(self.tensors, spelling.NAMES, strict=False))
         names |= {name: f"y{n or ''}" for n, name in enumerate(steps)}
-
-        def renamed(source: str) -> str:
-            tree = ast.parse(source)
-            for node in (each for each in ast.walk(tree) if isinstance(each, ast.Name)):
-                node.id = names.get(node.id, node.id)
-            return ast.unparse(tree)
-
-        texts = {
-            k: tuple(map(renamed, getattr(self, k))) for k in ("statements", "returns", "path")
-        }
-        return self.but(tensors={names[name]: t for name, t in self.tensors.items()}, **texts)
+        return self.but(
+            tensors={names[name]: t for name, t in self.tensors.items()},
+            statements=tuple(renamed(each, names) for each in self.statements),
+            returns=tuple(renamed(each, names) for each in self.returns),
+            path=tuple(names[name] for name in self.path),
+        )
 
     def along_ties(self) -> Draft:
         """The draft as a function of one number, which moves its inputs but keeps ties and zeros.
@@ -165,6 +170,7 @@ class Draft:
         return self.but(tensors=tensors, statements=moves + self.statements)
 
     def having(self, name: str, **changes: Any) -> Draft:
+        """A copy with these changes to one tensor."""
         return replace(self, tensors={**self.tensors, name: replace(self.tensors[name], **changes)})
 
 
@@ -206,27 +212,25 @@ def _spelled(piece: Piece) -> Piece:
 
 def of(piece: Piece, folder: Path) -> Iterator[Draft]:
     """The forms in which a recorded call or a piece of a graph may fail by itself."""
-    code, probe = _spelled(piece), piece.probe
+    code, probe, setting = _spelled(piece), piece.probe, piece.probe.setting
     tensors, path = {}, [spelling.name_of(n) for n in probe.path]
     for n, told in enumerate(probe.tensors):
         name, tensor = spelling.name_of(n), _tensor(told, folder, probe.device)
         wanted = name in path or (tensor.wanted and probe.derivative[0] not in _FORWARD)
         tensors[name] = replace(tensor, wanted=wanted, written=name in code.written)
-    incoming = [told for told in probe.incoming.values() if told]
+    incoming = [_order(told) for told in probe.incoming.values() if told]
     draft = Draft(
         tensors,
         tuple(ast.unparse(ast.parse(each)) for each in code.statements),
         tuple(code.returns),
         probe.derivative,
         tuple(path),
-        setting=Setting(
-            probe.setting.autocast, mkldnn=probe.setting.mkldnn, off=(*probe.setting.off,)
-        ),
+        setting=Setting(setting.autocast, mkldnn=setting.mkldnn, off=tuple(setting.off)),
         compile=piece.compile,
         prelude=tuple(piece.prelude),
     ).but()
     yield draft
     if len(draft.derivative) > 1:
         yield draft.but(squared=True)
-    elif len(incoming) == 1 and _order(incoming[0]):
-        yield draft.but(incoming=_order(incoming[0]))
+    elif len(incoming) == 1 and incoming[0]:
+        yield draft.but(incoming=incoming[0])

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import copy
 import hashlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from gradmatrix.shrinking.drafts import (
     Tensor,
     pattern,
     plainness,
+    renamed,
 )
 from gradmatrix.worker.calls.layout import Setting
 
@@ -25,16 +25,11 @@ Axis = tuple[str, int]
 """A tensor's name, and one of its dimensions."""
 
 
-def _tree(draft: Draft) -> ast.Module:
-    return ast.parse("\n".join(draft.statements))
-
-
 def _constants(tree: ast.AST, kind: type) -> list[ast.Constant]:
-    """Negative numbers are left alone, since they mostly mean "the last" or "none"."""
-    negated = (
-        {n.operand for n in ast.walk(tree) if isinstance(n, ast.UnaryOp)} if kind is int else ()
-    )
-    found = (n for n in ast.walk(tree) if isinstance(n, ast.Constant) and type(n.value) is kind)
+    """Negative integers are left alone, since they mostly mean "the last" or "none"."""
+    nodes = list(ast.walk(tree))
+    negated = {n.operand for n in nodes if isinstance(n, ast.UnaryOp) and kind is int}
+    found = (n for n in nodes if isinstance(n, ast.Constant) and type(n.value) is kind)
     return [node for node in found if node not in negated]
 
 
@@ -48,19 +43,14 @@ def _form(t: Tensor) -> tuple[object, ...]:
 
 def cost(draft: Draft) -> tuple[float, ...]:
     """Each step of the shrinking lowers this, so that it comes to an end."""
-    tensors, tree = draft.tensors.values(), _tree(draft)
-    extras = [
-        *draft.returns,
-        *draft.path,
-        *draft.incoming,
-        *[1] * draft.squared,
-        *(draft.compile or ()),
-    ]
-    extras += [*vars(draft.setting).items() - vars(Setting()).items()]
+    tensors, tree = draft.tensors.values(), draft.tree()
+    switches = vars(draft.setting).items() - vars(Setting()).items()
+    parts = (draft.returns, draft.path, draft.incoming, draft.compile or (), switches)
+    extras = sum(map(len, parts)) + draft.squared
     floats = np.array([node.value for node in _constants(tree, float)])
     return (
         sum(t.values.size + 1 for t in tensors),
-        len([*ast.walk(tree)]) + len(extras) + sum(sum(map(bool, _form(t))) for t in tensors),
+        len([*ast.walk(tree)]) + extras + sum(sum(map(bool, _form(t))) for t in tensors),
         len([n for n in ast.walk(tree) if isinstance(n, ast.Name)]),
         sum(node.value for node in _constants(tree, int)) + plainness(floats).sum(),  # type: ignore[misc]
         sum(not t.is_anonymous for t in tensors),
@@ -94,45 +84,39 @@ def _forms(draft: Draft) -> Iterator[Draft]:
 
 def _statements(draft: Draft) -> Iterator[Draft]:
     """Variations of the draft that drop a statement, and use one of its inputs for its result."""
-    for n, statement in reversed(list(enumerate(_tree(draft).body))):
-        rest = ast.Module(_tree(draft).body[:n] + _tree(draft).body[n + 1 :], [])
-        names = [each.id for each in ast.walk(statement) if isinstance(each, ast.Name)]
-        read = [name for name in names[1:] if name in draft.tensors or name.startswith("y")]
-        for other in dict.fromkeys(read) if rest.body and isinstance(statement, ast.Assign) else ():
-            tree = copy.deepcopy(rest)
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Name) and node.id == names[0]:
-                    node.id = other
-            returns = dict.fromkeys(other if each == names[0] else each for each in draft.returns)
-            yield _with(replace(draft, returns=tuple(returns)), tree)
+    for n, statement in reversed(list(enumerate(draft.tree().body))):
+        rest = draft.statements[:n] + draft.statements[n + 1 :]
+        if not (rest and isinstance(statement, ast.Assign)):
+            continue
+        result, *read = (each.id for each in ast.walk(statement) if isinstance(each, ast.Name))
+        for other in dict.fromkeys(x for x in read if x in draft.tensors or x.startswith("y")):
+            statements = tuple(renamed(each, {result: other}) for each in rest)
+            returns = dict.fromkeys(other if each == result else each for each in draft.returns)
+            yield draft.but(statements=statements, returns=tuple(returns))
+
+
+def _edits(node: ast.AST) -> Iterator[tuple[str, object]]:
+    """The fields of this node that can be simpler, each with its simpler value."""
+    match node:
+        case ast.Call(args=args, keywords=keywords):
+            yield from (("keywords", [k for k in keywords if k is not each]) for each in keywords)
+            yield "args", args[:-1]
+            for each in (each for each in args[1:] if isinstance(each, ast.Name)):
+                yield "args", [ast.Constant(None) if a is each else a for a in args]
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            yield from (("elts", [e for e in items if e is not each]) for each in items[:8])
+        case ast.Constant(value=int(number)):
+            yield from (("value", n) for n in (0, 1, number // 2, max(0, number - 1)))
+        case ast.Constant(value=float(number)):
+            yield from (("value", x) for x in (0.0, 1.0, float(f"{number:.1g}")))
 
 
 def _arguments(draft: Draft) -> Iterator[Draft]:
     """Variations of the draft that drop an argument or a list's item, or simplify a number."""
-
-    def edits(node: ast.AST) -> Iterator[tuple[str, object]]:
-        if isinstance(node, ast.Call):
-            yield from (
-                ("keywords", [k for k in node.keywords if k is not each]) for each in node.keywords
-            )
-            yield "args", node.args[:-1]
-            for each in (each for each in node.args[1:] if isinstance(each, ast.Name)):
-                yield "args", [ast.Constant(None) if a is each else a for a in node.args]
-        elif isinstance(node, ast.List | ast.Tuple):
-            yield from (("elts", [e for e in node.elts if e is not each]) for each in node.elts[:8])
-        elif (
-            isinstance(node, ast.Constant)
-            and node in whole
-            and isinstance(number := node.value, int)
-        ):
-            yield from (("value", n) for n in (0, 1, number // 2, max(0, number - 1)))
-        elif isinstance(node, ast.Constant) and type(node.value) is float:
-            yield from (("value", x) for x in (0.0, 1.0, float(f"{node.value:.1g}")))
-
-    tree = _tree(draft)
-    whole = _constants(tree, int)
-    for node in list(ast.walk(tree)):
-        for name, value in list(edits(node)):
+    tree = draft.tree()
+    numbers = [*_constants(tree, int), *_constants(tree, float)]
+    for node in [n for n in ast.walk(tree) if n in numbers or not isinstance(n, ast.Constant)]:
+        for name, value in list(_edits(node)):
             before = getattr(node, name)
             setattr(node, name, value)
             yield _with(draft, tree)
@@ -158,7 +142,7 @@ def _cut(draft: Draft, axes: Collection[Axis], size: int, kept: range, numbers: 
             tensors[name] = replace(t, values=moved.astype(t.values.dtype))
         elif "int" in t.dtype and t.values.size and t.values.max() == size:
             tensors[name] = replace(t, values=np.minimum(t.values, len(kept)))
-    tree = _tree(draft)
+    tree = draft.tree()
     for node in _constants(tree, int):
         if isinstance(node.value, int) and node.value % size == 0:
             node.value = node.value // size * len(kept)
@@ -174,28 +158,23 @@ def _sizes(draft: Draft) -> Iterator[Draft]:
         equal = [axis for axis, n in lengths.items() if n == size]
         groups = [equal, [axis for axis, n in lengths.items() if n % size == 0]]
         for place in range(-1, -1 - max(map(len, shapes.values())), -1):
-            groups.append(
-                [(name, axis) for name, axis in equal if axis - len(shapes[name]) == place]
-            )
+            groups.append([(name, n) for name, n in equal if n - len(shapes[name]) == place])
         groups += [[*some] for count in (1, 2, 3) for some in combinations(equal[:8], count)]
-        for length in dict.fromkeys(
-            n for n in (1, 2, (size + 1) // 2, size - 2, size - 1) if 0 < n < size
-        ):
-            for group in filter(None, groups):
-                for kept in (range(length), range(size - length, size)):
-                    yield from (_cut(draft, group, size, kept, n) for n in (False, True))
+        shorter = [n for n in (1, 2, (size + 1) // 2, size - 2, size - 1) if 0 < n < size]
+        for length, group in product(dict.fromkeys(shorter), filter(None, groups)):
+            for kept in (range(length), range(size - length, size)):
+                yield from (_cut(draft, group, size, kept, numbers) for numbers in (False, True))
 
 
 def _plainer(leaf: Array) -> Iterator[Array]:
     yield from (np.zeros_like(leaf), np.ones_like(leaf), pattern(leaf.shape))
     if leaf.dtype.kind == "f":
+        telling = plainness(leaf) >= 100
         with np.errstate(all="ignore"):
             unit = 10 ** np.floor(np.log10(np.abs(leaf.astype(np.float64))))
-            one_digit = np.where(plainness(leaf) < 100, leaf, (leaf / unit).round() * unit)
-        ordinary = plainness(leaf) >= 100
-        yield from (
-            np.where(ordinary, each, leaf) for each in (0, np.sign(leaf), pattern(leaf.shape))
-        )
+            one_digit = np.where(telling, (leaf / unit).round() * unit, leaf)
+        for plain in (0, np.sign(leaf), pattern(leaf.shape)):
+            yield np.where(telling, plain, leaf)
         yield from (leaf.round(), one_digit)
     distinct, places = np.unique(leaf, return_inverse=True)
     # This keeps the order of the values, their ties and their signs.

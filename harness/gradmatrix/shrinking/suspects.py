@@ -37,6 +37,10 @@ class Suspect:
     """How the two sides' answers differ. A smaller draft must differ in the same way."""
     verdict: Verdict = Verdict.SILENT_WRONG
 
+    @property
+    def sides(self) -> list[Side]:
+        return [self.failing, self.right] if self.right else [self.failing]
+
 
 @dataclass(frozen=True)
 class Written:
@@ -51,7 +55,7 @@ class Written:
     """Why there is no file, or why it may not be the smallest."""
 
     def __str__(self) -> str:
-        what = f"{self.operator}{f' at {self.at}' * bool(self.at)}"
+        what = f"{self.operator} at {self.at}" if self.at else self.operator
         if not self.file:
             return f"No case was written for {what}: {self.note}."
         ran = " and ".join(f"{verdict} on {side}" for side, verdict in self.verdicts.items())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,9 @@ from gradmatrix.worker.drafts.spelling import listed
 MOST_LINES = 49
 _LONGEST_LOSS = 45
 """A longer one gets a function, so that it is not written twice."""
+_LINES = textwrap.TextWrapper(
+    96, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+)
 _HELPERS = {
     "pattern": "def pattern(shape):\n"
     "    return ((torch.arange(torch.Size(shape).numel()) + 2) % 7 * 2 - 3).view(shape)",
@@ -32,13 +35,17 @@ _IMPORTS = {
 }
 
 
+def _dict(expressions: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f'"{key}": {each}' for key, each in expressions.items()) + "}"
+
+
 def _total(results: str, several: bool, weighted: bool) -> str:
     if several:
         return f"sum({'weighted(y)' if weighted else 'y.sum()'} for y in {results})"
     return f"weighted({results})" if weighted else f"{results}.sum()"
 
 
-def _tangent(expression: str, names: list[str]) -> str:
+def _tangent(expression: str, names: Sequence[str]) -> str:
     directions = listed("tuple", [f"pattern({name}.shape).to({name})" for name in names])
     function = f"lambda {', '.join(names)}: {expression}"
     return f"torch.func.jvp({function}, {listed('tuple', names)}, {directions})[1]"
@@ -47,7 +54,7 @@ def _tangent(expression: str, names: list[str]) -> str:
 def _results(draft: Draft) -> tuple[str, bool]:
     """What the outermost derivative is taken of, and whether that is several tensors."""
     found = f"f({', '.join(t.laid(name) for name, t in draft.tensors.items())})"
-    several, path = len(draft.returns) > 1, list(draft.path)
+    several, path, inner = len(draft.returns) > 1, draft.path, ", ".join(draft.path)
     if draft.incoming and not several:
         found += f".permute{draft.incoming}"
     by_func = bool({layout.DUAL, layout.FUNC_JVP, layout.FUNC_GRAD} & {*draft.derivative})
@@ -57,12 +64,9 @@ def _results(draft: Draft) -> tuple[str, bool]:
             continue
         loss = _total(found, several, weighted=True) + " ** 2" * draft.squared
         if by_func:
-            places = tuple(range(len(path)))
-            found = (
-                f"torch.func.grad(lambda {', '.join(path)}: {loss}, {places})({', '.join(path)})"
-            )
+            found = f"torch.func.grad(lambda {inner}: {loss}, {tuple(range(len(path)))})({inner})"
         else:
-            found = f"torch.autograd.grad({loss}, [{', '.join(path)}], create_graph=True)"
+            found = f"torch.autograd.grad({loss}, [{inner}], create_graph=True)"
         several = len(path) > 1
         found += "[0]" * (not several)
     return found, several
@@ -100,7 +104,10 @@ def to_try(draft: Draft) -> str:
     return _module(draft, [_function(draft), call])
 
 
-def _number(x: Any, dtype: str) -> str:
+def _written(x: Any, dtype: str) -> str:
+    """The source of a number, or of nested lists of numbers."""
+    if isinstance(x, list):
+        return listed("list", [_written(each, dtype) for each in x])
     if not isinstance(x, float):
         return repr(x)
     if not math.isfinite(x):
@@ -111,12 +118,6 @@ def _number(x: Any, dtype: str) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", f"{x:.6g}") + ".0" * (x % 1 == 0 and abs(x) < 1e6)
 
 
-def _nested(values: Any, dtype: str) -> str:
-    if isinstance(values, list):
-        return f"[{', '.join(_nested(each, dtype) for each in values)}]"
-    return _number(values, dtype)
-
-
 def _literal(t: Tensor) -> str:
     leaf = t.leaf
     options = [f"dtype=torch.{t.dtype}"] * (t.dtype not in ("float32", "int64", "bool"))
@@ -125,11 +126,11 @@ def _literal(t: Tensor) -> str:
         made = f"pattern({leaf.shape}).to({'device, ' * t.on_device}torch.{t.dtype})"
         return made + ".requires_grad_()" * t.wanted
     if (leaf.size > 4 and t.is_constant) or not leaf.size:
-        value = _number((leaf.ravel()[:1].tolist() or [0])[0], t.dtype)
+        value = _written((leaf.ravel()[:1].tolist() or [0])[0], t.dtype)
         first = f"torch.full({leaf.shape}, {value}"
         options = list(dict.fromkeys([f"dtype=torch.{t.dtype}", *options]))
     else:
-        first = f"torch.tensor({_nested(np.asarray(leaf).tolist(), t.dtype)}"
+        first = f"torch.tensor({_written(np.asarray(leaf).tolist(), t.dtype)}"
     return ", ".join([first, *options, *["requires_grad=True"] * t.wanted]) + ")"
 
 
@@ -138,7 +139,7 @@ class Form:
     """The choices that are left in writing a draft as a case."""
 
     title: str
-    kind: str = "defect"
+    kind: str
     weighted: bool = False
     """Whether the loss weighs the elements of the result, or only adds them up."""
     negated: bool = False
@@ -162,10 +163,10 @@ def _derivatives(draft: Draft, form: Form, loss: str) -> Iterator[str]:
     else:
         yield f"loss = {loss}"
     if draft.is_forward or form.of_results:
-        yield f'return {{"{"tangent" if draft.is_forward else "loss"}": loss.detach()}}'
+        yield f"return {_dict({'tangent' if draft.is_forward else 'loss': 'loss.detach()'})}"
         return
-    yield f"loss.backward({'create_graph=True' * (draft.derivative == layout.GRAPHED)})"
-    yield f"return {{{', '.join(f'{chr(34)}{n}{chr(34)}: {n}.grad' for n in wanted)}}}"
+    yield f"loss.backward({'create_graph=True' if draft.derivative == layout.GRAPHED else ''})"
+    yield f"return {_dict({name: f'{name}.grad' for name in wanted})}"
 
 
 def _by_differences(draft: Draft, form: Form, inputs: str, loss: str) -> Iterator[str]:
@@ -173,8 +174,7 @@ def _by_differences(draft: Draft, form: Form, inputs: str, loss: str) -> Iterato
     yield inputs.replace("device", '"cpu"')
     if narrow := [n for n, t in draft.tensors.items() if t.is_float and t.dtype != "float64"]:
         yield f"{', '.join(narrow)} = {', '.join(f'{name}.double()' for name in narrow)}"
-    named = ", ".join(f'"{name}": {name}' for name in draft.wanted)
-    found = f"finite_differences(lambda: {loss}, {{{named}}})"
+    found = f"finite_differences(lambda: {loss}, {_dict({n: n for n in draft.wanted})})"
     if draft.is_forward:
         yield f"slopes = {found}.values()"
         found = '{"tangent": sum((s * pattern(s.shape).numpy()).sum() for s in slopes)}'
@@ -204,25 +204,14 @@ def _variants(draft: Draft, form: Form) -> Iterator[str]:
     yield _defined("broken(device)", *lines)
     if form.given:
         torch, values = form.given
-        items = ", ".join(f'"{name}": {_nested(v, "float32")}' for name, v in values.items())
-        yield _defined("expected()", f'"""What torch {torch} gives."""', f"return {{{items}}}")
+        answer = _dict({name: _written(each, "float32") for name, each in values.items()})
+        yield _defined("expected()", f'"""What torch {torch} gives."""', f"return {answer}")
     else:
         yield _defined("expected()", *_by_differences(draft, form, inputs, loss))
 
 
 def case(draft: Draft, form: Form) -> str:
-    made = [
-        "\n".join(
-            textwrap.wrap(
-                f"{name} = {_literal(t)}",
-                96,
-                subsequent_indent="    ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        )
-        for name, t in draft.tensors.items()
-    ]
+    made = [_LINES.fill(f"{name} = {_literal(t)}") for name, t in draft.tensors.items()]
     inputs = _defined("inputs(device)", *made, f"return {', '.join(draft.tensors)}")
     raises = f', "raises": ["^{form.raises}"]' * bool(form.raises)
     settings = f'\n\nCASE = {{"kind": "{form.kind}"{raises}}}'

@@ -24,9 +24,8 @@ def _text(value: Any, names: dict[Any, str]) -> str:
     if isinstance(value, torch.fx.Node):
         return names[value]
     if isinstance(value, slice):
-        return spelling.listed(
-            "slice", [_text(v, names) for v in (value.start, value.stop, value.step)]
-        )
+        parts = (value.start, value.stop, value.step)
+        return spelling.listed("slice", [_text(each, names) for each in parts])
     if isinstance(value, (tuple, list)):
         kind = "tuple" if isinstance(value, tuple) else "list"
         return spelling.listed(kind, [_text(each, names) for each in value])
@@ -50,9 +49,8 @@ def _call(node: Any, names: dict[Any, str]) -> str:
 
 
 def _draft(module: Any, chosen: Sequence[Any], sample: Sample, store: Store) -> Piece:
-    taken = list(
-        dict.fromkeys(n for each in chosen for n in each.all_input_nodes if n not in chosen)
-    )
+    read = (n for each in chosen for n in each.all_input_nodes)
+    taken = dict.fromkeys(n for n in read if n not in chosen)
     seen: dict[Any, Any] = {}
     names: dict[Any, str] = {}
     versions: dict[Any, int] = {}
@@ -107,11 +105,9 @@ def of_nodes(
     drafts, errors = [], []
     for start, stop in spans:
         try:
-            drafts.append(
-                replace(_draft(module, calls[start:stop], sample, store), compile=compiled)
-            )
+            drafts.append(_draft(module, calls[start:stop], sample, store))
         except (UnfitError, values.UnfitError) as error:
             errors.append(error)
     if not drafts:
         raise errors[0]
-    return drafts
+    return [replace(each, compile=compiled) for each in drafts]
