@@ -18,7 +18,7 @@ from gradmatrix.report.reproducer import comment
 from gradmatrix.results.sweeps import Failure
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.modes.table import mode_of
-from gradmatrix.worker.probes.probe import DERIVATIVES, NAMES, TIES, Outcome, Probe, placed
+from gradmatrix.worker.probes.probe import DERIVATIVES, NAMES, TIES, Input, Outcome, Probe, placed
 
 SEVERAL = re.compile(
     r":= |trained|per_sample|reentrant|LSTM|GRU\(|RNN\(|Attention\(|attention_forward|return_|"
@@ -33,7 +33,15 @@ DRAWS = re.compile(r"(?i)dropout|rrelu|gumbel|fractional|rand|normal\b|lowrank|l
 _COMPLEX = re.compile(r"complex|fft|eig\b|eigvals\b|polar|stft|\dj\b")
 _TAKES_ITS_OWN = re.compile(r"per_sample|reentrant")
 """These wrappers choose the incoming gradient of each output themselves."""
+_LISTING = ("checkpoint", "vmap")
+"""The modes whose wrappers may give a list of outputs, whatever the operator gives."""
 _MODULES = ("probes.tensors", "probes.derivatives", "modes.wrapping")
+_IMPORTS = {
+    r"F\.": "import torch.nn.functional as F",
+    r"nn\.": "from torch import nn",
+    r"forward_ad\.": "from torch.autograd import forward_ad",
+    r"torch\.utils\.checkpoint": "import torch.utils.checkpoint",
+}
 _LIKE = "def like(t): return ((torch.arange(t.numel()) + 2) % 7 * 2 - 3).view(t.shape).to(t)"
 """Incoming gradients and directions: of both signs, exact in every dtype, and 1 for a scalar."""
 _GAP = "(got.to(expected) - expected).abs().max()"
@@ -53,8 +61,8 @@ class _Side:
     function: str
     given: Sequence[str]
     """The names of its tensors at the top level."""
-    listing: bool = False
-    """Whether its mode's wrapper may give a list of outputs, whatever the operator gives."""
+    listing: bool
+    """Whether its mode is one of `_LISTING`."""
 
     @property
     def mode(self) -> str:
@@ -81,10 +89,10 @@ class _Side:
         listed = (changed.get(n, names[n]) for n in range(len(self.probe.inputs)))
         return f"{name}({', '.join(listed)})"
 
-    def laid(self, gradient: str) -> str:
-        for layout in self.probe.incoming:
-            gradient = f"{layout}({gradient})"
-        return gradient
+    @property
+    def incoming(self) -> str:
+        """The gradient that comes into the result `y`, in the probe's layout."""
+        return Input("like(y)").through(*self.probe.incoming).source
 
     def tangent(self, name: str, names: Sequence[str], us: dict[int, str], func: bool) -> list[str]:
         """Lines that leave the result in `y`, and its tangent in `t`."""
@@ -123,10 +131,11 @@ class _Side:
             result = call
         elif not whole and (_TAKES_ITS_OWN.search(call) or self.probe.incoming):
             real = ".real" * bool(_COMPLEX.search(call))
-            result = f"sum((y * {self.laid('like(y)')}){real}.sum() for y in floats({call}))"
+            result = f"sum((y * {self.incoming}){real}.sum() for y in floats({call}))"
         else:
             result = f"torch.cat([y.flatten() for y in floats({call})])"
-        bodies = [["torch.manual_seed(0)"] * bool(DRAWS.search(call)) + [f"return {result}"]]
+        seeding = ["torch.manual_seed(0)"] if DRAWS.search(call) else []
+        bodies = [[*seeding, f"return {result}"]]
         for n, turn in enumerate(self.turns):
             bodies.append(self._turned(turn, "d" * n + self.function))
         if linked and bodies[-1][-1] == "return t":
@@ -136,8 +145,10 @@ class _Side:
             lines = "".join(f"\n    {line}" for line in body)
             yield f"def {'d' * n}{self.function}({self.probe.names}):{lines}\n"
 
-    def derivative(self, name: str, us: dict[int, str] | None, at: int | None) -> list[str]:
-        """Lines that leave it in `name`. `at` chooses among the gradients."""
+    def derivative(
+        self, name: str, us: dict[int, str] | None = None, at: int | None = None
+    ) -> list[str]:
+        """Lines that leave it in `name`. `us` are directions, and `at` chooses one gradient."""
         lines = [f"torch.set_num_threads({self.probe.threads})"] * bool(self.probe.threads)
         if self.mode.endswith("forward"):
             us = us or {n: self.direction(n, self.given) for n in self.wanted}
@@ -149,7 +160,7 @@ class _Side:
         some = [self.given[n] for n in self.wanted]
         options = ", create_graph=True" * (self.mode == "graphed")
         options += ", allow_unused=True" * (len(some) > 1)
-        found = f"torch.autograd.grad(y, {_tupled(some)}, {self.laid('like(y)')}{options})"
+        found = f"torch.autograd.grad(y, {_tupled(some)}, {self.incoming}{options})"
         index = "" if at is None else f"[{self.wanted.index(at)}]"
         return [*lines, f"y = {call}", f"{name} = {found}{index}"]
 
@@ -171,15 +182,16 @@ def _tensors(sides: Sequence[_Side]) -> Iterator[str]:
         for side in sides
         for name, each in zip(side.given, side.probe.inputs, strict=True)
     }
-    values = {text: v for source in sources.values() for text, v in literals.within(source)}
+    parts = {name: list(literals.within(source)) for name, source in sources.items()}
+    values = {text: value for found in parts.values() for text, value in found}
     short = literals.shortest(values.values())
-    uses = Counter(text for source in sources.values() for text, _ in literals.within(source))
+    uses = Counter(text for found in parts.values() for text, _ in found)
     written = {text: literals.text(value, short) for text, value in values.items()}
     for n, text in enumerate(text for text in values if uses[text] > 1):
         yield _assigned(f"values{n or ''}", written[text])
         written[text] = f"values{n or ''}.clone()"
     for name, source in sources.items():
-        for text, _ in literals.within(source):
+        for text, _ in parts[name]:
             source = source.replace(text, written[text])
         yield _assigned(name, re.sub(r"\.clone\(\)(?=\.(float|half|bfloat16))", "", source))
 
@@ -187,44 +199,37 @@ def _tensors(sides: Sequence[_Side]) -> Iterator[str]:
 def _differences(side: _Side, failure: Failure, is_complex: bool) -> list[str]:
     along, step = failure.along, failure.step
     assert along is not None
-    places = side.wanted if along == TIES else [along]
-    us = {n: f"u{n}" if along == TIES else "u" for n in places}
-    made = {
-        n: f"{NAMES[n]}.detach().tanh()" if along == TIES else side.direction(n, NAMES) for n in us
-    }
-    lines = [f"{us[n]} = {made[n]}" for n in us]
-    lines[0] += "  # This direction keeps ties and zeros as they are." * (along == TIES)
-    up, down = (
-        side.called(
-            side.last, NAMES, {n: f"{NAMES[n]} {sign} {step:g} * {u}" for n, u in us.items()}
-        )
-        for sign in "+-"
-    )
-    slope = f"({up} - {down}) / {2 * step:g}"
+    if along == TIES:
+        us = {n: f"u{n}" for n in side.wanted}
+        lines = [f"{u} = {NAMES[n]}.detach().tanh()" for n, u in us.items()]
+        lines[0] += "  # This direction keeps ties and zeros as they are."
+    else:
+        us, lines = {along: "u"}, [f"u = {side.direction(along, NAMES)}"]
+    up = {n: f"{NAMES[n]} + {step:g} * {u}" for n, u in us.items()}
+    down = {n: f"{NAMES[n]} - {step:g} * {u}" for n, u in us.items()}
+    above, below = (side.called(side.last, NAMES, moved) for moved in (up, down))
+    slope = f"({above} - {below}) / {2 * step:g}"
     if side.mode.endswith("forward"):
-        return [*lines, *side.derivative("got", us, None), f"expected = {slope}"]
+        return [*lines, *side.derivative("got", us), f"expected = {slope}"]
 
     def dot(one: str, other: str) -> str:
         return f"({one}{'.conj()' * is_complex} * {other}).sum().item(){'.real' * is_complex}"
 
-    moving = side.probe.inputs[places[0]]
-    if (
-        along == TIES
-        or moving.symmetric
-        or "complexed" in moving.source
-        or "many" in failure.situation
-    ):
+    moving = side.probe.inputs[min(us)]
+    is_special = moving.symmetric or "complexed" in moving.source
+    if along == TIES or is_special or "many" in failure.situation:
         got = " + ".join(dot(f"gs[{side.wanted.index(n)}]", u) for n, u in us.items())
         lines += [
-            *side.derivative("gs", None, None),
+            *side.derivative("gs"),
             f"got = torch.tensor({got}, dtype=torch.float64)",
             f"expected = got.new_tensor({dot('like(y)', slope)})",
         ]
         # Tied outputs have equal errors, which whole weights can cancel. And a sign can matter.
-        return [re.sub(r"like\(y\)", r"\g<0>" + ".cos()" * (along == TIES), each) for each in lines]
+        weights = "like(y).cos()" if along == TIES else "like(y)"
+        return [line.replace("like(y)", weights) for line in lines]
     x = NAMES[along]
     return [
-        *side.derivative("got", None, along),
+        *side.derivative("got", at=along),
         f"units = torch.eye({x}.numel()).to({x}).view(-1, *{x}.shape)  # For finite differences.",
         f"expected = {x}.new_tensor([{dot('like(y)', slope)} for u in units]).view({x}.shape)",
     ]
@@ -239,22 +244,23 @@ def _against_twin(side: _Side, twin: _Side, failure: Failure) -> list[str]:
     at = NAMES.index(named[1]) if named else None
     same = ['assert got.dtype == y.dtype, f"the tangent is {got.dtype}, and the output {y.dtype}"']
     return [
-        *side.derivative("got", None, at),
+        *side.derivative("got", at=at),
         *same * side.mode.endswith("forward"),
         *restore,
-        *twin.derivative("expected", None, at),
+        *twin.derivative("expected", at=at),
     ]
 
 
-def _body(chosen: Chosen, probe: Probe, is_complex: bool, listing: bool) -> Iterator[str]:
+def _body(chosen: Chosen, probe: Probe, is_complex: bool) -> Iterator[str]:
     failure, names = chosen.failure, NAMES[: len(probe.inputs)]
     wrong = failure if failure and failure.outcome is Outcome.WRONG else None
-    sides = [side := _Side(probe, "f", names, listing)]
+    side = _Side(probe, "f", names, listing=mode_of(chosen.check) in _LISTING)
+    sides = [side]
     if wrong and wrong.along is None and (other := chosen.trial.reference):
         pairs = zip(names, probe.inputs, other.inputs, strict=True)
         given = [name if ours == theirs else name.upper() for name, ours, theirs in pairs]
         alike = (other.call, other.incoming) == (probe.call, probe.incoming)
-        sides.append(_Side(other, "f" if alike else "twin", given, listing))
+        sides.append(_Side(other, "f" if alike else "twin", given, side.listing))
     whole = bool(wrong and wrong.detail.startswith("output"))
     linked = ""
     if wrong and wrong.along not in (None, TIES) and re.search(r" is -?0,", wrong.detail):
@@ -279,11 +285,11 @@ def _body(chosen: Chosen, probe: Probe, is_complex: bool, listing: bool) -> Iter
         yield f"assert {_GAP} <= {tolerance:g} * (expected.abs().max() + 0.001), 'they differ'"
     elif failure and failure.verdict is Verdict.CRASHES:
         yield "for _ in range(20):  # Damaged memory may take a while to be noticed."
-        yield from (f"    {line}" for line in side.derivative("got", None, None))
+        yield from (f"    {line}" for line in side.derivative("got"))
     else:
         if side.mode.endswith("forward") and side.turns:
             yield side.called(side.last, names, {})
-        yield from side.derivative("got", None, None)
+        yield from side.derivative("got")
         yield "print(got)"
 
 
@@ -302,34 +308,25 @@ def render(chosen: Chosen) -> str:
         # In the first stored sweeps, a probe does not name its device.
         probe = placed(probe, "cuda")
     is_complex = bool(_COMPLEX.search(" ".join([probe.call, *(i.source for i in probe.inputs)])))
-    wrappers = PACKAGE / "worker/modes" / f"{mode_of(chosen.check)}.py"
-    listing = wrappers.exists() and "floats(f(" in wrappers.read_text(encoding="utf-8")
-    body = _inlined("\n".join(_body(chosen, probe, is_complex, listing)))
+    body = _inlined("\n".join(_body(chosen, probe, is_complex)))
     own = {
         "like": _LIKE + (" + (0.8j if t.is_complex() else 0)" if is_complex else ""),
         "incoming": "def incoming(ys): return [like(y) for y in ys]",
     }
-    modules = [*_MODULES, *[f"modes.{wrappers.stem}"] * wrappers.exists()]
+    mode = mode_of(chosen.check)
+    has_wrappers = (PACKAGE / f"worker/modes/{mode}.py").exists()
+    modules = [*_MODULES, f"modes.{mode}"] if has_wrappers else _MODULES
     used = definitions.names_in(ast.parse(body))
     imports, copied = definitions.bare([f"gradmatrix.worker.{m}" for m in modules], used, own)
     used = used.union(*(each.uses for each in copied))
     helpers = [text for name, text in own.items() if name in used or "incoming" in used]
     code = "\n\n".join([*helpers, *(each.text for each in copied), body])
-    known = {
-        "F.": "import torch.nn.functional as F",
-        "nn.": "from torch import nn",
-        "forward_ad.": "from torch.autograd import forward_ad",
-        "torch.utils.checkpoint": "import torch.utils.checkpoint",
-    }
     lines = [*import_lines(i for i in imports if i.name != "torch").splitlines(), "import torch"]
-    lines += [
-        line for word, line in known.items() if re.search(rf"(?<![\w.]){re.escape(word)}", code)
-    ]
+    lines += [line for word, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){word}", code)]
     title = f"{chosen.operator}: {checks.phrase(chosen.check, chosen.situation)}. "
     if failure and chosen.sweep:
-        title += (
-            f"Measured on torch {chosen.sweep.torch}, {chosen.sweep.device}: {failure.verdict}."
-        )
+        where = f"torch {chosen.sweep.torch}, {chosen.sweep.device}"
+        title += f"Measured on {where}: {failure.verdict}."
     else:
         title += "Run this on two releases, and compare what it prints."
     return "\n".join([comment(title), *lines, "", code, ""])
