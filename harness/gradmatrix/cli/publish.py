@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import click
 from gradmatrix import results
 from gradmatrix.cli import options, output
 from gradmatrix.cli.measuring import measure, sweep_each
-from gradmatrix.corpus import modes, selection
+from gradmatrix.corpus import selection
 from gradmatrix.corpus.case import Case
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.locations import IN_CHECKOUT, REPORTS
@@ -21,12 +22,8 @@ from gradmatrix.report import publishing, terminal
 from gradmatrix.results import archive, baseline, merging, sweeps
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.sweep import TIMEOUT
+from gradmatrix.runner.targets import Target
 from gradmatrix.tools import publish as tool
-
-
-def _finish(corpus: Sequence[Case], request: Request) -> None:
-    with output.progress() as progress:
-        tool.finish(corpus, request, progress)
 
 
 def _cases(corpus: Sequence[Case], folders: Sequence[Path], request: Request, partial: bool) -> int:
@@ -59,31 +56,32 @@ def _cases(corpus: Sequence[Case], folders: Sequence[Path], request: Request, pa
     return 0
 
 
-def _sweeps(made_elsewhere: Sequence[Path] | None, request: Request) -> int:
-    if made_elsewhere is not None:
-        for sweep in sweeps.read_all(made_elsewhere):
-            if sweep.device not in results.DEVICES:
-                raise GradmatrixError(
-                    f"a sweep on {sweep.device} is not published: reports/ holds cpu and cuda."
-                )
-            if sweep.device in (request.device or results.DEVICES):
-                publishing.add_sweep(sweep)
-        return 0
+def _add_sweeps(paths: Sequence[Path], request: Request) -> None:
+    for sweep in sweeps.read_all(paths):
+        if sweep.device not in results.DEVICES:
+            raise GradmatrixError(
+                f"a sweep on {sweep.device} is not published: reports/ holds cpu and cuda."
+            )
+        if sweep.device in (request.device or results.DEVICES):
+            publishing.add_sweep(sweep)
+
+
+def _sweep(target: Target, device: str, mode: str, request: Request) -> bool:
+    """Sweep and publish the operators that are stale. False if that could not be done."""
+    stale, basis = tool.due(str(target), device, mode, afresh=request.no_cache)
+    if not stale:
+        return True
+    here = replace(request, timeout=TIMEOUT, device=(device,))
+    return sweep_each({mode: stale}, [target], here, publishing.add_sweep, lambda *_: basis)[1]
+
+
+def _sweeps(request: Request) -> int:
     chosen, complete = options.matrix_targets(request, default="all")
-    for target in chosen:
-        for device in request.devices:
-            stale = {
-                mode: modes.table(mode)
-                if request.no_cache
-                else publishing.stale_operators(str(target), device, mode)
-                for mode in publishing.due_modes(str(target))
-            }
-            if stale := {mode: operators for mode, operators in stale.items() if operators}:
-                here = replace(request, timeout=TIMEOUT, device=(device,))
-                earlier = (lambda *_: None) if request.no_cache else publishing.lacking_checks
-                _, measured = sweep_each(stale, [target], here, publishing.add_sweep, earlier)
-                # Old releases cannot drive a new GPU, which must not hold back the rest.
-                complete &= measured or (device == "cuda" and not request.device)
+    for target, device in product(chosen, request.devices):
+        # Old releases cannot drive a new GPU, which must not hold back the rest.
+        is_optional = device == "cuda" and not request.device
+        for mode in publishing.due_modes(str(target)):
+            complete &= _sweep(target, device, mode, request) or is_optional
     return 0 if complete else 2
 
 
@@ -125,11 +123,13 @@ def publish(
     swept = [path for run in folders for path in sweeps.paths_in(run)]
     if swept and not any(any(run.rglob("torch-*.json")) for run in folders):
         only = "sweep"
-    status = 0
-    if not render and only != "sweep":
-        status = _cases(corpus, folders, request, partial)
-    if not (render or status) and only != "cases":
-        status = _sweeps(swept if folders else None, request)
-    if not status:
-        _finish(corpus, request)
-    return status
+    if not render and only != "sweep" and (status := _cases(corpus, folders, request, partial)):
+        return status
+    if not render and only != "cases":
+        if folders:
+            _add_sweeps(swept, request)
+        elif status := _sweeps(request):
+            return status
+    with output.progress() as progress:
+        tool.finish(corpus, request, progress)
+    return 0

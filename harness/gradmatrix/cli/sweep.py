@@ -36,11 +36,8 @@ _MOST_IN_FULL = 12
 
 def _list(chosen: Mapping[str, Operator], as_json: bool) -> None:
     if as_json:
-        output.emit(
-            table=[
-                {"operator": o.name, "family": o.family, "forms": o.forms} for o in chosen.values()
-            ]
-        )
+        rows = [{"operator": o.name, "family": o.family, "forms": o.forms} for o in chosen.values()]
+        output.emit(table=rows)
         return
     ordered = sorted(chosen.values(), key=lambda each: each.family)
     for family, members in groupby(ordered, key=lambda each: each.family):
@@ -52,14 +49,14 @@ def _tell(found: Sequence[Sweep], in_full: bool, published: bool, as_json: bool)
         for history in histories.of_all(found):
             output.say([*report.history(history), ""])
     last = {sweep.device: sweep.torch for sweep in found}
-    newest = [sweep for sweep in found if sweep.torch == last[sweep.device]]
-    for sweep in newest if published else found:
+    shown = [sweep for sweep in found if not published or sweep.torch == last[sweep.device]]
+    for sweep in shown:
         if not (in_full or as_json):
             output.say([*report.overview(sweep), ""])
         output.say((line for text in report.totals(sweep) for line in wrap(text, hang=0)), as_json)
     if found and not as_json:
         hint = " Name an operator to see its failing calls." * (not in_full)
-        ran = {sweep.mode for sweep in (newest if published else found)}
+        ran = {sweep.mode for sweep in shown}
         said = [checks.SUMMARY] * (EAGER in ran) + [checks.OF_MODES] * bool(ran - {EAGER})
         if others := [mode for mode in MODES if mode not in ran and not in_full]:
             said.append(f"These modes are not-run here: {', '.join(others)}. See --mode.")
@@ -116,16 +113,9 @@ def _add_news(news: _News, sweep: Sweep, request: Request) -> Iterator[str]:
     yield from _listed(f"On torch {sweep.torch}, {count} fared worse than in {published}.", found)
 
 
-def _fields(found: Sequence[Change]) -> list[dict[str, str]]:
-    return [
-        {
-            "id": c.spot.id,
-            "mode": mode_of(c.spot.check),
-            "torch": c.new.torch,
-            "device": c.new.device,
-        }
-        for c in found
-    ]
+def _fields(change: Change) -> dict[str, str]:
+    spot, new = change.spot, change.new
+    return {"id": spot.id, "mode": mode_of(spot.check), "torch": new.torch, "device": new.device}
 
 
 @click.command()
@@ -155,7 +145,7 @@ def sweep(
     check fares worse than in the nearest published sweep, on a like machine.
     """
     request = Request(**given)
-    by_words = [EAGER, *[modes.PROGRAMS] * any(map(modes.is_program, words))]
+    by_words = [EAGER, modes.PROGRAMS] if any(map(modes.is_program, words)) else [EAGER]
     chosen = modes.select(words, named_modes or (MODES if published else by_words))
     if not chosen:
         raise GradmatrixError(
@@ -183,10 +173,11 @@ def sweep(
     for each in () if published else found:
         output.say(list(_add_news(news, each, request)), as_json)
     if as_json:
-        worse, own = _fields(news.regressions), _fields(news.of_machine)
+        worse, own = list(map(_fields, news.regressions)), list(map(_fields, news.of_machine))
         output.emit(operators=report.fields(found), regressions=worse, of_machine=own)
     if found and not published:
-        write_atomically(out / report.PAGE, report.page(tool.kept(out)))
+        kept = sweeps.read_all(sweeps.paths_in(out / "sweep"))
+        write_atomically(out / report.PAGE, report.page(kept))
         click.echo(f"Results and {report.PAGE} are in {plain(str(out))}", err=True)
     if found and not any(each.probes for s in found for each in s.operators.values()):
         output.complain(

@@ -1,14 +1,16 @@
-"""`publish`: which measured sheets go into `reports/`, and the graphs and pages that follow."""
+"""`publish`: what must be measured, what goes into `reports/`, and the graphs and pages there."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradmatrix.corpus import threads
+from gradmatrix.corpus import modes, threads
 from gradmatrix.corpus.case import Case
+from gradmatrix.corpus.operators import Operator
 from gradmatrix.locations import REPORTS
 from gradmatrix.report import publishing
-from gradmatrix.results import Sheet, graphs, renewal
+from gradmatrix.results import Sheet, graphs, renewal, sweeps
+from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import supply, targets, trace
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.supply import Progress
@@ -24,6 +26,19 @@ def offered(
         sheets = [sheet for sheet in sheets if sheet.environment or sheet.device == "cpu"]
     renewed = (publishing.completed(renewal.sheet(sheet, corpus), corpus) for sheet in sheets)
     return [publishing.held_back(s) if partial and s.device == "cuda" else s for s in renewed]
+
+
+def due(
+    torch: str, device: str, mode: str, afresh: bool
+) -> tuple[dict[str, Operator], Sweep | None]:
+    """The operators to sweep, and the published results that need only checks added since."""
+    known = None if afresh else sweeps.kept_in(REPORTS, torch, device, mode)
+    table = modes.table(mode)
+    if known is None:
+        return table, None
+    current, lacking = known.current(table), known.lacking_checks(table)
+    stale = {name: each for name, each in table.items() if name not in current}
+    return stale, known.having(lacking) if lacking else None
 
 
 def _trace(

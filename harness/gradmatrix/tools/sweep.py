@@ -68,7 +68,3 @@ def on_this_machine(
     chosen = {name: table(known.mode)[name] for name in names}
     target, cached = targets.of_release(choice, request.index), replace(request, no_cache=False)
     return measure(known.mode, chosen, target, known.device, cached, progress)
-
-
-def kept(out: Path) -> Sequence[Sweep]:
-    return sweeps.read_all(sweeps.paths_in(out / "sweep"))
