@@ -23,17 +23,22 @@ from gradmatrix.worker.modes.table import EAGER
 
 def _published_in(mode: str, request: Request, needed: bool) -> list[Path]:
     paths = sweeps.published_paths(mode)
-    devices = request.device or sorted({device for device, _ in paths})
-    chosen = None
+    releases: set[Version] = set()
     if request.torch is not None:
-        chosen = {c.release.version for c in targets.choices(request.torch, request.index)}
-    wanted = [key for key in paths if key[0] in devices and (chosen is None or key[1] in chosen)]
-    lacking = [f"on {device}" for device in devices if all(device != key[0] for key in wanted)]
-    lacking = [f"of torch {v}" for v in (chosen or set()) - {v for _, v in wanted}] or lacking
-    if needed and (not wanted or (mode == EAGER and lacking and (request.device or chosen))):
+        releases = {c.release.version for c in targets.choices(request.torch, request.index)}
+    wanted = [
+        (device, release)
+        for device, release in paths
+        if not request.device or device in request.device
+        if not releases or release in releases
+    ]
+    lacking = [f"of torch {each}" for each in sorted(releases - {release for _, release in wanted})]
+    lacking += [f"on {each}" for each in request.device or () if each not in dict(wanted)]
+    if needed and (not wanted or (mode == EAGER and lacking)):
+        where = "" if mode == EAGER else f" in {mode} mode"
         raise GradmatrixError(
-            f"no sweep {lacking[0] if lacking else 'at all'} is published"
-            f"{f' in {mode} mode' * (mode != EAGER)}. Leave out --published to measure it."
+            f"no sweep {lacking[0] if lacking else 'at all'} is published{where}. "
+            "Leave out --published to measure it."
         )
     return [paths[key] for key in wanted]
 

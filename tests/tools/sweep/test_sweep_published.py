@@ -7,15 +7,19 @@ from xml.etree import ElementTree
 
 import pytest
 from msgspec.structs import replace
+from packaging.version import Version
 
 from gradmatrix import results
 from gradmatrix.corpus import operators, reviews, selection
 from gradmatrix.corpus.reviews import Status
+from gradmatrix.errors import GradmatrixError
 from gradmatrix.releases import table as release_table
 from gradmatrix.report import checks
 from gradmatrix.report import operators as report
 from gradmatrix.results import findings, sweeps, timelines
 from gradmatrix.results.changes import Group
+from gradmatrix.runner.request import Request
+from gradmatrix.tools import sweep as tool
 from gradmatrix.verdict import FAILING
 from gradmatrix.worker.modes.table import MODES
 from gradmatrix.worker.probes import plan
@@ -187,3 +191,12 @@ def test_only_the_operators_that_a_project_uses_block_it(gradmatrix, tmp_path):
     )
     result = gradmatrix(*gate)
     assert result.status == 1 and re.search(rf"{ATTENTION}.*a\.py:2", result.text)
+
+
+def test_a_gpus_sweep_of_one_release_is_not_demanded_of_the_others(monkeypatch, tmp_path):
+    paths = sweeps.published_paths() | {("cuda", Version("2.11.0")): tmp_path / "unread"}
+    monkeypatch.setattr(sweeps, "published_paths", lambda mode: paths)
+    (found,) = tool.published(Request(torch="1.4"), ["torch.neg"], ["eager"])
+    assert found.title == "1.4.0 on cpu"
+    with pytest.raises(GradmatrixError, match="no sweep on cuda is published"):
+        tool.published(Request(torch="1.4", device=("cpu", "cuda")), ["torch.neg"], ["eager"])
