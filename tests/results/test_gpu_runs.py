@@ -7,9 +7,11 @@ import sys
 
 import pytest
 from msgspec.structs import replace
+from packaging.version import Version
 
 from gradmatrix import results
 from gradmatrix.corpus import selection
+from gradmatrix.results import sweeps
 from gradmatrix.verdict import Verdict
 from support import ROOT, call, finish, start, tiered, wait_for, write_case
 
@@ -148,3 +150,12 @@ def test_compare_seeds_and_watches_every_devices_generator(run, tmp_path):
         return gradient()
     """
     assert run(write_case(tmp_path, body)).verdicts == {"broken": "ok"}
+
+
+def test_publishing_only_what_the_folder_lacks_is_refused(checkout, tmp_path):
+    sweep = sweeps.read(sweeps.published_paths()["cpu", Version("1.4.0")], ["torch.neg"])
+    sweeps.keep(sweep, tmp_path / "swept")
+    results.write(tmp_path / "ran", made_up())
+    for folder, only, said in (("swept", "cases", "no results"), ("ran", "sweep", "no sweep")):
+        result = checkout.call("publish", "--from", tmp_path / folder, "--only", only)
+        assert result.status == 2 and f"holds {said}" in result.text

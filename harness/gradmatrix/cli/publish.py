@@ -122,7 +122,9 @@ def publish(
     corpus = selection.select([])
     swept = [path for run in folders for path in sweeps.paths_in(run)]
     if swept and not any(any(run.rglob("torch-*.json")) for run in folders):
-        only = "sweep"
+        only = only or "sweep"
+    if folders and only == "sweep" and not swept:
+        raise GradmatrixError("--from holds no sweep. Give a folder that `sweep --out` wrote.")
     if not render and only != "sweep" and (status := _cases(corpus, folders, request, partial)):
         return status
     if not render and only != "cases":
