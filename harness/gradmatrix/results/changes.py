@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from packaging.version import Version
 
@@ -32,8 +32,36 @@ class Group(str, Enum):
     def __str__(self) -> str:
         return self.value
 
+    @property
+    def rank(self) -> int:
+        return list(Group).index(self)
+
 
 REGRESSIONS = frozenset({Group.NOW_WRONG, Group.NOW_FAILS})
+
+
+class Placed(Protocol):
+    """Whatever was measured on one release and device."""
+
+    @property
+    def torch(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+
+
+class Step(NamedTuple):
+    """One transition of a variant or a probe, and the verdict that it leads to."""
+
+    old: Placed
+    new: Placed
+    verdict: Verdict
+
+    @property
+    def release(self) -> str | None:
+        """The later of the two releases. None if it is the build or the device that differs."""
+        if self.old.torch == self.new.torch or self.old.device != self.new.device:
+            return None
+        return max(self.old.torch, self.new.torch, key=Version)
 
 
 @dataclass(frozen=True)
@@ -53,7 +81,7 @@ class Change:
     group: Group
     old: Cell
     new: Cell
-    steps: tuple[tuple[Cell, Cell], ...]
+    steps: list[Step]
     """Each transition on the way from `old` to `new`. Behaviour is not monotonic."""
 
     @property
@@ -118,15 +146,6 @@ def group_of(old: Verdict, new: Verdict) -> Group:
     return Group.NEW_WARNING if new is Verdict.WARNS else Group.OTHER
 
 
-class Placed(Protocol):
-    """Whatever was measured on one release and device."""
-
-    @property
-    def torch(self) -> str: ...
-    @property
-    def device(self) -> str: ...
-
-
 def on_the_way(old: Placed, new: Placed, history: Mapping[tuple[str, Version], T]) -> Iterator[T]:
     """The entries of `history`, keyed by device and release, on the way from `old` to `new`."""
     start, end = Version(old.torch), Version(new.torch)
@@ -163,11 +182,11 @@ def between(old: Sheet, new: Sheet, history: Sequence[Sheet] = ()) -> Comparison
             alike = ((s.cases[case], cells[key]) for s, cells in middle if key in cells)
             known = (cell for record, cell in alike if _same_code(record, new.cases[case]))
             path = [a, *filter(_is_known, known), b]
-            steps = tuple(step for step in pairwise(path) if _moved(*step))
+            steps = [Step(x, y, y.verdict) for x, y in pairwise(path) if _moved(x, y)]
             result.changes.append(Change(group_of(a.verdict, b.verdict), a, b, steps))
         elif b.verdict in FAILING - _VALID:
             result.failing_on_both.append(Pair(*key, a, b))
         else:
             result.unchanged.append(Pair(*key, a, b))
-    result.changes.sort(key=lambda change: list(Group).index(change.group))
+    result.changes.sort(key=lambda change: change.group.rank)
     return result

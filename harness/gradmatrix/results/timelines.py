@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from gradmatrix.corpus.reviews import Review, Status
 from gradmatrix.results import findings
-from gradmatrix.results.changes import Group, group_of
+from gradmatrix.results.changes import Group, Step, group_of
 from gradmatrix.results.sweeps import VERDICTS, Failure, Form, Sweep
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.probes.probe import FAILURES, Outcome
@@ -127,11 +127,12 @@ class Change:
         same = self.old.verdict is self.new.verdict
         return self.old.verdict, Verdict.DIFFERS if same else self.new.verdict
 
-    def steps(self, between: Sequence[Sweep]) -> list[Change]:
+    def steps(self, between: Sequence[Sweep]) -> list[Step]:
         """Each transition on the way, given the sweeps that lie on it, in order."""
         middle = (state(sweep, self.spot) for sweep in between)
         path = [self.old, *(each for each in middle if each.ran), self.new]
-        return [Change(self.spot, *pair) for pair in pairwise(path) if moved(*pair)] or [self]
+        found = [Change(self.spot, *pair) for pair in pairwise(path) if moved(*pair)]
+        return [Step(each.old, each.new, each.verdicts[1]) for each in found or [self]]
 
 
 def changes(old: Sweep, new: Sweep) -> Iterator[Change]:

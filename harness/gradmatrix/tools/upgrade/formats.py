@@ -15,18 +15,13 @@ from gradmatrix.report import markdown
 from gradmatrix.report.evidence import plain
 from gradmatrix.report.junit import Test
 from gradmatrix.report.terminal import wrap
-from gradmatrix.results.changes import Group, Pair
+from gradmatrix.results.changes import Pair
 from gradmatrix.runner.scripts import encodable
 from gradmatrix.tools.upgrade import headline, totals
 from gradmatrix.tools.upgrade.review import Review
 from gradmatrix.tools.upgrade.rows import Row, Section, calls, cases, listing, operators
 
 _MOST_PLACES, _MOST_LISTED = 3, 10
-
-
-def _notes(part: str, notes: Iterable[tuple[str, str]], most: int | None) -> Iterator[Section]:
-    rows = [Row(name, Group.OTHER, (), plain(text, 400)) for name, text in notes]
-    yield from listing(part, rows, most)
 
 
 def _sections(review: Review, everything: bool, hidden_too: bool = False) -> Iterator[Section]:
@@ -37,12 +32,13 @@ def _sections(review: Review, everything: bool, hidden_too: bool = False) -> Ite
     yield from operators.sections(review, everything)
     yield from cases.standing(review, most)
     unread = review.scan.unreadable if review.scan else ()
-    yield from _notes("Not scanned", ((each.file, each.reason) for each in unread), most)
+    yield from listing("Not scanned", [Row(e.file, plain(e.reason, 400)) for e in unread], most)
     if everything:
         pairs = review.comparison.not_compared
         notes = [(f"{pair.case}.{pair.variant}", totals.why_not(pair)) for pair in pairs]
         notes += review.operators.not_compared.items()
-        yield from _notes("Could not be compared", notes, most)
+        rows = [Row(name, plain(why, 400)) for name, why in notes]
+        yield from listing("Could not be compared", rows, most)
 
 
 def _parts(sections: Iterable[Section]) -> list[tuple[str, list[Section]]]:
@@ -75,7 +71,8 @@ def terminal(review: Review, everything: bool) -> Iterator[str]:
             yield from ["", *_bold(section.heading)] if section.heading else []
             for row in section.in_full:
                 yield from _in_full(row, None if everything else _MOST_PLACES)
-            yield from [""] * bool(section.in_full and section.listed)
+            if section.in_full and section.listed:
+                yield ""
             for row in section.listed:
                 yield from wrap(plain(f"{row.name}: {row.brief}", 1500), 2, 4)
                 yield from (f"      {plain(str(place))}" for place in row.places[:1])
@@ -87,7 +84,7 @@ def terminal(review: Review, everything: bool) -> Iterator[str]:
 
 def answer(review: Review) -> Iterator[str]:
     for line in headline.lines(review):
-        indent = 2 * line.startswith(" ")
+        indent = 2 if line.startswith(" ") else 0
         yield from wrap(plain(line.strip(), 1500), indent)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gradmatrix.files import some
 from gradmatrix.report.evidence import counted
-from gradmatrix.results.changes import REGRESSIONS, Group
+from gradmatrix.results.changes import REGRESSIONS
 from gradmatrix.runner.scripts import line_at
 from gradmatrix.sizes import format_size
 from gradmatrix.tools.upgrade.review import Reach, Review
@@ -20,8 +20,8 @@ _MOST_NAMED = 5
 
 def _known(review: Review, reach: Reach) -> list[str]:
     """The cases and operators, the worst first."""
-    found = (change for change in review.catalogue if review.reach(change)[0] is reach)
-    ranked = sorted(found, key=lambda change: list(Group).index(change.group))
+    found = (change for change in review.catalogue if review.reach(change) is reach)
+    ranked = sorted(found, key=lambda change: change.group.rank)
     return list(dict.fromkeys(change.case for change in ranked))
 
 
@@ -45,7 +45,7 @@ def _compared(review: Review) -> str:
 def _of_script(review: Review, check: Check) -> Iterator[str]:
     recording, name = check.recording, check.script.name
     if check.start.failure:
-        yield check.start.story + " (accepted)" * review.is_accepted(check.start)
+        yield check.start.story + review.if_accepted(check.start)
     if recording.problem:
         yield f"This check is incomplete. {recording.problem}"
     if review.calls:
@@ -113,10 +113,10 @@ def lines(review: Review) -> Iterator[str]:
             f"that {_compared(review)} show."
         )
         skipped = len(review.scan.unreadable)
+        unread = f"what is listed below as not scanned ({skipped}), " if skipped else ""
         yield (
-            f"Not checked: {f'what is listed below as not scanned ({skipped}), ' * bool(skipped)}"
-            "the libraries that you call, and the values in your tensors. `--script FILE` "
-            "measures the calls that your script really makes."
+            f"Not checked: {unread}the libraries that you call, and the values in your tensors. "
+            "`--script FILE` measures the calls that your script really makes."
         )
     else:
         changed = {change.case for change in review.catalogue}

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from packaging.version import Version
-
-from gradmatrix.report import checks, table
+from gradmatrix.report import checks
 from gradmatrix.results import changes, sweeps, timelines
-from gradmatrix.results.changes import Group
+from gradmatrix.results.changes import Group, Step
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.results.timelines import Change, Spot
 from gradmatrix.verdict import Verdict
@@ -23,7 +21,7 @@ class Shift:
     """The probes of one check of an operator that changed in one way."""
 
     changes: list[Change]
-    steps: list[Change]
+    steps: list[Step]
     """The transitions that the first of `changes` goes through, from one side to the other."""
 
     @property
@@ -62,9 +60,7 @@ class Shift:
     @property
     def release(self) -> str | None:
         """The first measured release that has the newer behaviour."""
-        old, new = self.steps[-1].old, self.steps[-1].new
-        moved = old.torch != new.torch and old.device == new.device
-        return max(old.torch, new.torch, key=Version) if moved else None
+        return self.steps[-1].release
 
     @property
     def remark(self) -> str:
@@ -115,11 +111,9 @@ def between(old: Sweep, new: Sweep) -> Operators:
     """The published sweeps on the way give the releases in which things changed."""
     grouped = defaultdict(list)
     for change in timelines.changes(old, new):
-        grouped[change.spot.operator, change.spot.check, change.group, change.verdicts].append(
-            change
-        )
-    paths = sweeps.published_paths(new.mode)
-    way = changes.on_the_way(old, new, paths)
+        spot = change.spot
+        grouped[spot.operator, spot.check, change.group, change.verdicts].append(change)
+    way = changes.on_the_way(old, new, sweeps.published_paths(new.mode))
     history = [sweeps.read(path, {operator for operator, *_ in grouped}) for path in way if grouped]
     shifts = [
         Shift(each, each[0].steps(timelines.comparable(operator, history, new)))
@@ -128,9 +122,3 @@ def between(old: Sweep, new: Sweep) -> Operators:
     names = new.operators | old.operators
     reasons = {name: why for name in names if (why := next(_why_not(name, old, new), ""))}
     return Operators(shifts, len(names) - len(reasons), reasons)
-
-
-def story(shift: Shift, releases: Sequence[str]) -> str:
-    """Such as `ok -> silent-wrong in 2.14`."""
-    steps = (f"{s.verdicts[1]} {table.when(s.old, s.new, releases)}" for s in shift.steps)
-    return " -> ".join([str(shift.verdicts[0]), *steps])

@@ -20,15 +20,6 @@ from gradmatrix.verdict import Verdict
 from gradmatrix.worker.script import unchecked
 from gradmatrix.worker.script.unchecked import Part
 
-HEADINGS = {
-    Group.NOW_WRONG: "Now silently wrong: mend these before you switch",
-    Group.NOW_FAILS: "Now raises, crashes or leaks",
-    Group.CONVENTION: "A convention changed: another valid gradient, or a known limit of torch",
-    Group.WAS_WRONG: "Was silently wrong, now raises or is right: your old results are suspect",
-    Group.NEW_WARNING: "New warnings",
-    Group.OTHER: "Mended, or failing in another way",
-}
-
 
 class Reach(IntEnum):
     """How much of what a change needs was found in the user's code."""
@@ -36,13 +27,6 @@ class Reach(IntEnum):
     ALL = 0
     PART = 1
     NONE = 2
-
-
-SECTIONS = {
-    Reach.ALL: "May apply to this project",
-    Reach.PART: "Less likely: the source alone cannot tell",
-    Reach.NONE: "No use was found, though a library that you call may have one",
-}
 
 
 @dataclass(frozen=True)
@@ -119,7 +103,7 @@ class Review:
         device = f" on {old}" if old != new else ""
         return f"torch {self.old.torch}{device} -> {self.new.torch} on {new}"
 
-    def _reach(self, sought: str) -> tuple[Reach, list[Place]]:
+    def _found(self, sought: str) -> tuple[Reach, list[Place]]:
         if self.scan is None or sought not in self.scan.sought:
             return Reach.ALL, []
         if sought in self.scan.hits:
@@ -127,33 +111,44 @@ class Review:
         places = self.scan.partial.get(sought, [])
         return Reach.PART if places else Reach.NONE, places
 
-    def reach(self, change: Change | Shift) -> tuple[Reach, list[Place]]:
+    def _surest(self, change: Change | Shift) -> tuple[Reach, list[Place]]:
         sought = [c.spot.id for c in change.changes] if isinstance(change, Shift) else [change.case]
-        reach, places = min(map(self._reach, sought), key=lambda found: found[0])
+        return min(map(self._found, sought), key=lambda found: found[0])
+
+    def places(self, change: Change | Shift) -> list[Place]:
+        return self._surest(change)[1]
+
+    def reach(self, change: Change | Shift) -> Reach:
+        reach, _ = self._surest(change)
         stepped = self.script.recording.report.optimizers if self.script else {}
         if isinstance(change, Shift) and change.variant in stepped.get(change.case, ()):
             # A library may have made the optimizer, in no source that was read.
-            reach = min(reach, Reach.PART)
-        return reach, places
+            return min(reach, Reach.PART)
+        return reach
 
     def is_shown(self, change: Change | Shift) -> bool:
         """Whether it is part of the answer, and not only of the catalogue that `--all` gives."""
-        return self.reach(change)[0] is not Reach.NONE or self.blocks(change)
+        return self.reach(change) is not Reach.NONE or self.blocks(change)
 
     def is_accepted(self, change: AnyChange) -> bool:
         return any(rule.covers(change) for rule in self.gate.accepted)
+
+    def if_accepted(self, change: AnyChange) -> str:
+        """What is added to the story of a change, if it is an accepted one."""
+        return " (accepted)" if self.is_accepted(change) else ""
 
     def blocks(self, change: AnyChange) -> bool:
         groups = check.REGRESSIONS if isinstance(change, Call) else REGRESSIONS
         if change.group not in (set(Group) - {Group.OTHER} if self.gate.strict else groups):
             return False
+        if self.is_accepted(change):
+            return False
         if isinstance(change, Call | Start) or not (self.gate.only_project or self.script):
-            return not self.is_accepted(change)
-        # Source cannot show the values that an operator gets, so calling it is enough.
-        called = isinstance(change, Shift) and self.gate.only_project
-        called = called and not is_program(change.case)
-        enough = Reach.PART if called else Reach.ALL
-        return self.reach(change)[0] <= enough and not self.is_accepted(change)
+            return True
+        if isinstance(change, Shift) and self.gate.only_project and not is_program(change.case):
+            # Source cannot show the values that an operator gets, so calling it is enough.
+            return self.reach(change) is not Reach.NONE
+        return self.reach(change) is Reach.ALL
 
     @property
     def blocking(self) -> list[AnyChange]:

@@ -91,12 +91,13 @@ def conclusion(review: Review) -> str:
     noun = "change" if review.gate.strict else "regression"
     blocking = review.blocking
     known = [each for each in blocking if isinstance(each, Change | Shift)]
-    unseen = known == blocking and all(review.reach(c)[0] is not Reach.ALL for c in known)
+    unseen = known == blocking and all(review.reach(c) is not Reach.ALL for c in known)
     if blocking and unseen and not review.gate.only_project:
-        unsure = sum(review.reach(each)[0] is Reach.PART for each in known)
+        unsure = sum(review.reach(each) is Reach.PART for each in known)
+        doubt = f" (the source alone cannot tell for {unsure})" if unsure else ""
         return (
             f"The check fails on {counted(len(known), f'known {noun}')}, though none was found in "
-            f"your project{f' (the source alone cannot tell for {unsure})' * bool(unsure)}. "
+            f"your project{doubt}. "
             "Add --only-project to fail only on those that your code may meet."
         )
     if blocking:

@@ -29,11 +29,11 @@ class Row:
     """The changes of one case, operator or call that fall in one group."""
 
     name: str
-    group: Group
-    stories: Sequence[Story]
     brief: str
     """What stands for the stories where the row gets only one line."""
     places: Sequence[Place | Line] = ()
+    group: Group = Group.OTHER
+    stories: Sequence[Story] = ()
     details: Sequence[Detail] = ()
     title: str = ""
 

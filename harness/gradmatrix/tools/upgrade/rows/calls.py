@@ -38,16 +38,12 @@ def where(place: Line | None) -> str:
     return str(place) if place else "In a library"
 
 
-def _derivative(call: Call) -> str:
-    return checks.CHECKS[known.check_of(call)]
-
-
 def story(review: Review, call: Call) -> str:
     """Such as `the gradient of torch.clamp changes`."""
-    subject, _, how = _derivative(call).partition(" with ")
+    subject, _, how = checks.CHECKS[known.check_of(call)].partition(" with ")
     subject = f"{subject} of {call.case}{f' with {how}' if how else ''}".replace(" of itself", "")
     subject = "the compiled gradient" if call.compiled else subject
-    return f"{subject} {_BECOMES[call.group]}{' (accepted)' * review.is_accepted(call)}"
+    return f"{subject} {_BECOMES[call.group]}{review.if_accepted(call)}"
 
 
 def _size(review: Review, call: Call) -> str:
@@ -57,7 +53,7 @@ def _size(review: Review, call: Call) -> str:
         return f"It has NaN or infinite values on {side.torch} only."
     if found.error is None or not math.isfinite(found.error):
         return "The two cannot be set side by side, so each was judged by itself."
-    also = " The call's result differs too." * found.forward
+    also = " The call's result differs too." if found.forward else ""
     return f"Off by {found.error:.2g} of its norm, at step {call.probe.step}.{also}"
 
 
@@ -65,7 +61,7 @@ def _verdict(review: Review, call: Call) -> str:
     found, sides = call.difference, {"old": review.old, "new": review.new}
     if side := sides.get(found.agree or ""):
         device = review.devices[found.agree == "new"]
-        name = side.torch + f" on {device}" * (review.devices[0] != review.devices[1])
+        name = side.torch if review.devices[0] == review.devices[1] else f"{side.torch} on {device}"
         if found.by_precision:
             return f"The releases agree in float64. In the script's precision, {name} is right."
         return f"Finite differences agree with {name}."
@@ -98,15 +94,15 @@ def _details(review: Review, call: Call) -> Iterator[Detail]:
     if case:
         yield from (Detail("Fix", fix) for fix in cases.fixes(review, case))
         yield Detail("Lesson", lesson.address(case.id)["command"], is_command=True)
-    elif shift and (state := shift.first.new if shift.first.new.review else shift.first.old).review:
-        yield from [Detail("Why", state.review.reason)] * bool(state.review.reason)
+    elif shift and (label := shift.first.new.review or shift.first.old.review) and label.reason:
+        yield Detail("Why", label.reason)
 
 
 def _row(review: Review, call: Call) -> Row:
     place, text = call.probe.origin.place, story(review, call)
     name, sentence = f"{where(place)} {' -> '.join(call.verdicts)}", f"{text[0].upper()}{text[1:]}."
     stories, details = [Story(name, sentence, review.blocks(call))], [*_details(review, call)]
-    return Row(call.case, call.group, stories, text, [place] if place else [], details)
+    return Row(call.case, text, [place] if place else [], call.group, stories, details)
 
 
 def sections(review: Review, most: int | None) -> Iterator[Section]:
@@ -116,7 +112,7 @@ def sections(review: Review, most: int | None) -> Iterator[Section]:
     for each in review.script.not_replayed if review.script else ():
         by_reason[each.reason].append(each.operator + (f" at {each.place}" if each.place else ""))
     rows = [
-        Row(some(listed, most or len(listed)), Group.OTHER, (), f"{plain(reason, 300)}.")
+        Row(some(listed, most or len(listed)), f"{plain(reason, 300)}.")
         for reason, listed in by_reason.items()
     ]
     yield from listing("Not replayed", rows, most)
@@ -138,11 +134,7 @@ def _call(review: Review, call: Call) -> dict[str, Any]:
         "derivative": known.check_of(call),
         "step": call.probe.step,
         # Two gradients that are finite in different places have nothing in common.
-        "error": None
-        if found.error is None
-        else found.error
-        if math.isfinite(found.error)
-        else 1.0,
+        "error": found.error if found.error is None or math.isfinite(found.error) else 1.0,
         "finite": found.finite,
         "forward_differs": found.forward,
         "message": hidden(found.message) or None,

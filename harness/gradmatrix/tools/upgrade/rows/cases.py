@@ -2,48 +2,24 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
-from packaging.version import Version
-
 from gradmatrix.corpus.case import Case, role
-from gradmatrix.report import evidence, lesson, ranking, remedies, table
+from gradmatrix.report import evidence, lesson, ranking, remedies
 from gradmatrix.report.terminal import Detail
-from gradmatrix.results.changes import REGRESSIONS, Change, Group
-from gradmatrix.tools.upgrade.review import HEADINGS, SECTIONS, Reach, Review
-from gradmatrix.tools.upgrade.rows import Row, Section, Story, listing
+from gradmatrix.results.changes import Change, Group
+from gradmatrix.tools.upgrade.review import Reach, Review
+from gradmatrix.tools.upgrade.rows import Row, Section, Story, catalogue, listing
 from gradmatrix.verdict import FAILING, WRONG, Verdict
 
 
 def _entries(review: Review) -> list[list[Change]]:
-    """The changes of one case in one group. What may apply is first, then the worst."""
-    grouped = defaultdict(list)
-    for change in review.comparison.changes:
-        grouped[change.case, change.group].append(change)
+    def rank(change: Change) -> tuple[bool, int, int]:
+        common = review.cases[change.case].hints.common
+        return role(change.variant) != "broken", ranking.place(change.case), -common
 
-    def order(changes: list[Change]) -> tuple[Reach, int, bool, int, int]:
-        first = changes[0]
-        common = review.cases[first.case].hints.common
-        badness = list(Group).index(first.group)
-        return (
-            review.reach(first)[0],
-            badness,
-            role(first.variant) != "broken",
-            ranking.place(first.case),
-            -common,
-        )
-
-    return sorted(grouped.values(), key=order)
-
-
-def _story(review: Review, change: Change) -> str:
-    """Such as `ok -> raises in 1.7 -> warns in 1.8`."""
-    steps = (f"{step[1].verdict} {table.when(*step, review.releases)}" for step in change.steps)
-    text = " -> ".join([str(change.old.verdict), *steps])
-    return text + (" (accepted)" if review.is_accepted(change) else "")
+    return catalogue.entries(review, review.comparison.changes, rank)
 
 
 def _proof(change: Change) -> Iterator[Detail]:
@@ -87,21 +63,20 @@ def _details(review: Review, first: Change) -> Iterator[Detail]:
 def _row(review: Review, changes: list[Change]) -> Row:
     first, case = changes[0], review.cases[changes[0].case]
     stories = [
-        Story(each.variant, f"{each.variant}: {_story(review, each)}", review.blocks(each))
+        Story(each.variant, f"{each.variant}: {catalogue.story(review, each)}", review.blocks(each))
         for each in changes
     ]
-    places, details = review.reach(first)[1], list(_details(review, first))
-    return Row(case.id, first.group, stories, _story(review, first), places, details, case.title)
+    brief, details = catalogue.story(review, first), list(_details(review, first))
+    return Row(case.id, brief, review.places(first), first.group, stories, details, case.title)
 
 
 def sections(review: Review, hidden_too: bool, in_full: bool) -> Iterator[Section]:
     """The sections on changed cases. `hidden_too` adds the cases of which no use was found."""
-    shown = (e for e in _entries(review) if hidden_too or any(map(review.is_shown, e)))
-    for (reach, group), run in groupby(shown, lambda e: (review.reach(e[0])[0], e[0].group)):
-        rows, aside = [_row(review, changes) for changes in run], reach is not Reach.ALL
+    for (reach, group), entries in catalogue.by_section(review, _entries(review), hidden_too):
+        rows, aside = [_row(review, changes) for changes in entries], reach is not Reach.ALL
         full, listed = ((), rows) if aside and not in_full else (rows, ())
-        part = SECTIONS[reach] if review.scan else ""
-        yield Section(part, HEADINGS[group], full, listed, is_aside=aside)
+        part = catalogue.SECTIONS[reach] if review.scan else ""
+        yield Section(part, catalogue.HEADINGS[group], full, listed, is_aside=aside)
 
 
 def standing(review: Review, most: int | None) -> Iterator[Section]:
@@ -114,31 +89,22 @@ def standing(review: Review, most: int | None) -> Iterator[Section]:
         if places and pair.new and fails and pair.case not in listed and pair.case not in found:
             alike = pair.old and pair.old.verdict is pair.new.verdict
             state = f"{pair.new.verdict} on {'both' if alike else pair.new.torch}"
-            found[pair.case] = Row(pair.case, Group.OTHER, (), state, places)
+            found[pair.case] = Row(pair.case, state, places)
     rows = sorted(found.values(), key=lambda r: (-review.cases[r.name].hints.common, len(r.places)))
     yield from listing("Not a measured change, but it fails and may apply", rows, most)
 
 
 def _fields(review: Review, change: Change) -> dict[str, Any]:
-    case, (reach, places) = review.cases[change.case], review.reach(change)
-    moved = change.old.torch != change.new.torch and change.old.device == change.new.device
+    case = review.cases[change.case]
     return {
         "case": change.case,
         "variant": change.variant,
-        "old": change.old.verdict,
-        "new": change.new.verdict,
-        "group": change.group,
-        "regression": change.group in REGRESSIONS,
-        "accepted": review.is_accepted(change),
-        "blocks": review.blocks(change),
-        "release": max((cell.torch for cell in change.steps[-1]), key=Version) if moved else None,
-        "steps": [{"torch": cell.torch, "verdict": cell.verdict} for _, cell in change.steps],
+        **catalogue.story_fields(review, change),
+        **catalogue.section_fields(review, change),
         "title": case.title,
         "fixes": fixes(review, case),
         "tempting": _traps(review, case),
         "lesson": lesson.address(case.id) if case.topic else None,
-        "may_apply": reach is Reach.ALL if review.scan else None,
-        "places": places,
     }
 
 

@@ -169,6 +169,6 @@ def check(
     shown = {(call.probe.operator, call.probe.origin.place) for call in calls}
     absorbed = {at: p for p, _ in found if (at := (p.operator, p.origin.place)) not in shown}
     calls += [_compiled(each, each in regions.new) for each in (*regions.new, *regions.old)]
-    calls.sort(key=lambda call: list(Group).index(call.group))
+    calls.sort(key=lambda call: call.group.rank)
     rest = ([*absorbed.values()], replayed, list(dict.fromkeys(left_out)))
     return Check(script, recording, start, calls, *rest, limit, devices, regions)
