@@ -21,7 +21,7 @@ from gradmatrix.runner.request import Request
 from gradmatrix.runner.scripts import UNTOUCHED, Outcome, Script, launch
 from gradmatrix.runner.supply import Interpreter, ready
 from gradmatrix.runner.targets import Target
-from gradmatrix.shrinking import cases
+from gradmatrix.shrinking import cases, trials
 from gradmatrix.tools.upgrade.script import regions, start, suspects
 from gradmatrix.tools.upgrade.script.check import Check, check
 from gradmatrix.tools.upgrade.script.recording import Recording, record
@@ -133,10 +133,8 @@ def checked(
     request: Request, script: Script, sides: Sequence[Side], limit: int, folder: Path | None
 ) -> Check:
     """Record the script and replay it on both sides. `folder` gets a case of each changed call."""
-    wanted, recorders = (
-        extras.wanted(request.packages, request.requirements),
-        _recorders(request, sides),
-    )
+    wanted = extras.wanted(request.packages, request.requirements)
+    recorders = _recorders(request, sides)
     with guarding(request, [script.path], announce, once=True) as guard, ExitStack() as stack:
         runs = _Runs(guard, script, wanted, stack, bool(folder))
         recording = runs.recorded(recorders, limit)
@@ -149,16 +147,16 @@ def checked(
         if hopeless and not (on_new and failure and not failure.missing):
             raise refusal
         old, new = (runs.environment(side.target) for side in sides)
-        on_each = (partial(runs.as_written, at, recording) for at in (new, old))
-        started = start.tried(str(new.target), next(on_each), next(on_each), guard.account)
+        run_old, run_new = (partial(runs.as_written, at, recording) for at in (old, new))
+        started = start.tried(str(new.target), run_new, run_old, guard.account)
         if hopeless and not started.failure:
             raise refusal
         of_compiled = runs.compiled_code(old, new, recording)
         announce(f"Replaying {counted(len(recording.probes), 'derivative')} on both sides.")
-        on = [(old, sides[0].device), (new, sides[1].device)]
-        found = check(script, recording, started, of_compiled, on, request.timeout, limit)
+        both = [trials.Side(old, sides[0].device), trials.Side(new, sides[1].device)]
+        found = check(recording, started, of_compiled, both, request.timeout)
         if folder:
-            listed = list(suspects.of_check(guard, found, on))
+            listed = list(suspects.of_check(guard, found))
             found = replace(found, written=cases.write(listed, folder, request, announce))
     for line in guard.account.lines():
         announce(line)

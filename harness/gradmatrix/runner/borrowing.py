@@ -60,11 +60,9 @@ def _lend(sites: list[str], withheld: set[str], scratch: Path) -> Path:
     folder = Path(tempfile.mkdtemp(dir=scratch), "site-packages")
     folder.mkdir()
     for entry in (entry for site in map(Path, sites) if site.is_dir() for entry in site.iterdir()):
-        # The first of several folders wins, as it does on Python's path.
-        with suppress(FileExistsError):
-            if entry.name not in withheld and not entry.name.startswith(
-                ("_virtualenv", "__pycache__")
-            ):
+        if entry.name not in withheld and not entry.name.startswith(("_virtualenv", "__pycache__")):
+            # The first of several folders wins, as it does on Python's path.
+            with suppress(FileExistsError):
                 _link(folder / entry.name, entry)
     return folder
 

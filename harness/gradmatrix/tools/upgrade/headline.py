@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from gradmatrix.files import some
 from gradmatrix.report.evidence import counted
 from gradmatrix.results.changes import REGRESSIONS
-from gradmatrix.runner.scripts import line_at
 from gradmatrix.sizes import format_size
 from gradmatrix.tools.upgrade.review import Reach, Review
 from gradmatrix.tools.upgrade.rows import calls
 from gradmatrix.tools.upgrade.script.check import Check
+from gradmatrix.tools.upgrade.script.regions import place_of
 from gradmatrix.worker.script.unchecked import grouped
 
 _MOST_NAMED = 5
@@ -43,7 +43,7 @@ def _compared(review: Review) -> str:
 
 
 def _of_script(review: Review, check: Check) -> Iterator[str]:
-    recording, name = check.recording, check.script.name
+    recording, name = check.recording, check.recording.script.name
     if check.start.failure:
         yield check.start.story + review.if_accepted(check.start)
     if recording.problem:
@@ -58,7 +58,7 @@ def _of_script(review: Review, check: Check) -> Iterator[str]:
     else:
         yield f"No call of {name} could be replayed."
     for each in check.regions.both:
-        place = calls.where(line_at(*each.at[0]) if each.at else None)
+        place = calls.where(place_of(each))
         yield f"{place}: compiled code is wrong on both sides, so this is no change. {each.what}"
     if check.absorbed:
         absorbed = [
@@ -81,12 +81,12 @@ def _of_script(review: Review, check: Check) -> Iterator[str]:
 
 
 def _gaps(review: Review, check: Check) -> Iterator[str]:
-    report, script = check.recording.report, check.script
+    report, script = check.recording.report, check.recording.script
     if missed := len(check.not_replayed):
         yield f"Not replayed: {counted(missed, 'call')}, listed below."
     if report.full:
         yield (
-            f"The recording reached its limit of {format_size(check.limit)}. "
+            f"The recording reached its limit of {format_size(check.recording.limit)}. "
             "Use a smaller batch, or raise --recording-limit."
         )
     yield from (f"Not checked: {each}" for each in grouped(check.unseen))

@@ -15,12 +15,13 @@ from gradmatrix.report.evidence import plain
 from gradmatrix.report.junit import Test
 from gradmatrix.report.terminal import Detail
 from gradmatrix.results.changes import Group
-from gradmatrix.runner.scripts import encodable, line_at
+from gradmatrix.runner.scripts import encodable
 from gradmatrix.shrinking.suspects import fields as written_fields
 from gradmatrix.tools.upgrade.review import Review
 from gradmatrix.tools.upgrade.rows import Row, Section, Story, cases, listing
 from gradmatrix.tools.upgrade.script import known
 from gradmatrix.tools.upgrade.script.check import REGRESSIONS, Call
+from gradmatrix.tools.upgrade.script.regions import place_of
 from gradmatrix.worker.compiled.account import FIXES
 from gradmatrix.worker.observe.places import Line
 
@@ -153,7 +154,8 @@ def _call(review: Review, call: Call) -> dict[str, Any]:
 def fields(review: Review) -> dict[str, Any]:
     if (check := review.script) is None:
         return {}
-    recording, outcome, start = check.recording, check.recording.outcome, check.start
+    recording, start = check.recording, check.start
+    outcome, report = recording.outcome, recording.report
     missed = [
         {"operator": e.operator, **_at(e.place), "reason": e.reason} for e in check.not_replayed
     ]
@@ -163,7 +165,7 @@ def fields(review: Review) -> dict[str, Any]:
             "compiled": {
                 "graphs": check.regions.graphs,
                 "wrong_on_both": [
-                    {**_at(line_at(*e.at[0]) if e.at else None), "stage": e.stage, "detail": e.what}
+                    {**_at(place_of(e)), "stage": e.stage, "detail": e.what}
                     for e in check.regions.both
                 ],
             },
@@ -181,18 +183,14 @@ def fields(review: Review) -> dict[str, Any]:
                 "blocks": bool(start.failure) and review.blocks(start),
             },
             "script": {
-                "name": check.script.name,
+                "name": recording.script.name,
                 "torch": recording.torch,
                 "libraries": outcome.libraries,
                 "ending": outcome.ending.value,
                 "steps": outcome.steps,
                 "error": outcome.error and asdict(outcome.error),
                 "replayed": len(check.replayed),
-                "recording": {
-                    "size": recording.report.size,
-                    "limit": check.limit,
-                    "full": recording.report.full,
-                },
+                "recording": {"size": report.size, "limit": recording.limit, "full": report.full},
             },
             **check.files,
         }
@@ -211,4 +209,4 @@ def other_tests(review: Review) -> Iterator[Test]:
         tag = "failure" if start.failure and review.blocks(start) else None
         yield Test(start.case, start.variant, tag, start.story)
     if problem := check.recording.problem:
-        yield Test(check.script.name, "recording", "error", problem)
+        yield Test(check.recording.script.name, "recording", "error", problem)

@@ -6,23 +6,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from gradmatrix.credentials import hidden
 from gradmatrix.results.changes import Group
 from gradmatrix.runner.replays import Answer, replay
-from gradmatrix.runner.scripts import Script, line_at
-from gradmatrix.runner.supply import Interpreter
 from gradmatrix.shrinking.suspects import Written
+from gradmatrix.shrinking.trials import Side
 from gradmatrix.tools.upgrade.script import judge
 from gradmatrix.tools.upgrade.script.judge import Difference
 from gradmatrix.tools.upgrade.script.recording import Recording
-from gradmatrix.tools.upgrade.script.regions import Regions
+from gradmatrix.tools.upgrade.script.regions import Regions, place_of
 from gradmatrix.tools.upgrade.script.start import Start
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.calls.layout import LeftOut, Origin, Probe
 from gradmatrix.worker.compiled import account
-from gradmatrix.worker.observe.places import Line
 from gradmatrix.worker.script.unchecked import Part
 
 VARIANT = "call"
@@ -64,7 +63,6 @@ class Call:
 class Check:
     """All that `upgrade --script` found by recording a script and replaying it on both sides."""
 
-    script: Script
     recording: Recording
     start: Start
     calls: list[Call]
@@ -72,8 +70,8 @@ class Check:
     """The calls whose gradients differ only in what never reaches a parameter."""
     replayed: list[Probe]
     not_replayed: list[LeftOut]
-    limit: int
-    devices: list[str]
+    sides: Sequence[Side]
+    """The old and the new one."""
     regions: Regions
     files: dict[str, Any] = field(default_factory=dict)
     """The JSON fields that say how the user's files were guarded."""
@@ -84,7 +82,7 @@ class Check:
     def unseen(self) -> list[Part]:
         """What was not checked, apart from the single calls that were not replayed."""
         report = self.recording.report
-        devices = sorted(set(report.devices) - {"cpu", *self.devices})
+        devices = sorted(set(report.devices) - {"cpu", *(side.device for side in self.sides)})
         return [
             *filter(None, [self.start.unchecked]),
             *report.unchecked,
@@ -95,16 +93,12 @@ class Check:
 
 
 def _both(
-    sides: Sequence[tuple[Interpreter, str]],
-    recording: Recording,
-    numbers: Sequence[int],
-    closely: bool,
-    seconds: float,
+    sides: Sequence[Side], folder: Path, numbers: Sequence[int], closely: bool, seconds: float
 ) -> dict[int, tuple[Answer, Answer]]:
     pool = ThreadPoolExecutor()
     try:
         old, new = pool.map(
-            lambda s: replay(s[0], s[1], recording.folder, numbers, closely, seconds), sides
+            lambda s: replay(s.at, s.device, folder, numbers, closely, seconds), sides
         )
     finally:
         # After Ctrl-C, the workers end with this process.
@@ -114,13 +108,10 @@ def _both(
 
 def _grouped(found: Sequence[tuple[Probe, Difference]]) -> list[Call]:
     """Each is shown by its lowest derivative, where it changes most."""
-    alike: dict[tuple[str, Line | None, Line | None, Group], list[tuple[Probe, Difference]]] = (
-        defaultdict(list)
-    )
+    alike = defaultdict(list)
     for probe, difference in found:
-        alike[probe.operator, probe.origin.place, probe.origin.library, difference.group].append(
-            (probe, difference)
-        )
+        key = (probe.operator, probe.origin.place, probe.origin.library, difference.group)
+        alike[key].append((probe, difference))
     return [
         Call(
             *min(each, key=lambda pair: (len(pair[0].derivative), -(pair[1].error or 0))),
@@ -131,35 +122,29 @@ def _grouped(found: Sequence[tuple[Probe, Difference]]) -> list[Call]:
 
 
 def _compiled(found: account.Difference, is_new: bool) -> Call:
-    place = line_at(*found.at[0]) if found.at else None
-    origin = Origin([place] if place else [])
-    probe = Probe("torch.compile", "cpu", step=1, origin=origin)
-    difference = Difference(
-        *judge.sided((not is_new, is_new)), found.share, "old" if is_new else "new"
-    )
+    place = place_of(found)
+    probe = Probe("torch.compile", "cpu", step=1, origin=Origin([place] if place else []))
+    group, verdicts = judge.sided((not is_new, is_new))
+    difference = Difference(group, verdicts, found.share, agree="old" if is_new else "new")
     return Call(probe, difference, [], found)
 
 
 def check(
-    script: Script,
-    recording: Recording,
-    start: Start,
-    regions: Regions,
-    sides: Sequence[tuple[Interpreter, str]],
-    seconds: float,
-    limit: int,
+    recording: Recording, start: Start, regions: Regions, sides: Sequence[Side], seconds: float
 ) -> Check:
-    """`sides` are the old and the new one, each with its device."""
-    answers = _both(sides, recording, range(len(recording.probes)), False, seconds)
+    answers = _both(sides, recording.folder, range(len(recording.probes)), False, seconds)
     doubtful = [number for number, pair in answers.items() if judge.is_doubtful(*pair)]
-    for number, close in _both(sides, recording, doubtful, True, seconds).items():
+    for number, close in _both(sides, recording.folder, doubtful, True, seconds).items():
         # If only the close look itself failed, the first answers stand.
         if all(answer.stage == "done" for answer in close):
             answers[number] = close
-    labels, devices = [f"torch {at.target}" for at, _ in sides], [device for _, device in sides]
+    labels, moved = (
+        [f"torch {side.at.target}" for side in sides],
+        sides[0].device != sides[1].device,
+    )
     found, replayed, left_out = [], [], list(recording.report.left_out)
     for probe, pair in zip(recording.probes, answers.values(), strict=True):
-        if reason := judge.why_not(probe, pair, labels, devices[0] != devices[1]):
+        if reason := judge.why_not(probe, pair, labels, moved):
             left_out.append(LeftOut(probe.operator, hidden(reason), probe.origin.place))
             continue
         replayed.append(probe)
@@ -170,5 +155,5 @@ def check(
     absorbed = {at: p for p, _ in found if (at := (p.operator, p.origin.place)) not in shown}
     calls += [_compiled(each, each in regions.new) for each in (*regions.new, *regions.old)]
     calls.sort(key=lambda call: call.group.rank)
-    rest = ([*absorbed.values()], replayed, list(dict.fromkeys(left_out)))
-    return Check(script, recording, start, calls, *rest, limit, devices, regions)
+    missed = list(dict.fromkeys(left_out))
+    return Check(recording, start, calls, [*absorbed.values()], replayed, missed, sides, regions)

@@ -50,9 +50,8 @@ def apart(ones: Sequence[Sketch], others: Sequence[Sketch]) -> float:
 
 def is_doubtful(old: Answer, new: Answer) -> bool:
     """Whether it needs a close replay."""
-    return old.stage == new.stage == "done" and apart(old.gradients, new.gradients) > least(
-        old.epsilon
-    )
+    done = old.stage == new.stage == "done"
+    return done and apart(old.gradients, new.gradients) > least(old.epsilon)
 
 
 def why_not(
@@ -65,9 +64,8 @@ def why_not(
     if old.stage in ("forward", "absent"):
         return f"it does not run on {labels[0]} ({old.error})"
     unknown = new.error.startswith(("TypeError", "AttributeError"))
-    private = probe.operator.rpartition(".")[2].startswith("_") and not probe.operator.endswith(
-        "__"
-    )
+    name = probe.operator.rpartition(".")[2]
+    private = name.startswith("_") and not name.endswith("__")
     made_otherwise = probe.origin.internal and (unknown or private)
     if new.stage == "absent" or (new.stage == "forward" and (made_otherwise or moved)):
         return f"it does not run in this form on {labels[1]} ({new.error})"

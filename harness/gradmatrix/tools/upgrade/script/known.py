@@ -49,10 +49,9 @@ def _is_of(shift: Shift, check: str) -> bool:
 
 def shift_of(call: Call, shifts: Sequence[Shift]) -> Shift | None:
     """The change in the sweep that this one is most like, if they go the same way."""
-    stems = [
-        _stem(call.case),
-        *([_stem(call.probe.origin.kind or "")] if call.probe.origin.internal else []),
-    ]
+    origin, stems = call.probe.origin, [_stem(call.case)]
+    if origin.internal:
+        stems.append(_stem(origin.kind or ""))
     fitting = [
         shift
         for check in (check_of(call), "reverse")

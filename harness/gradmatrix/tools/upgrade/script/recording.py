@@ -38,6 +38,9 @@ class Report(msgspec.Struct, frozen=True):
 class Recording:
     """One run of the script under the recorder."""
 
+    script: Script
+    limit: int
+    """The most bytes of tensors that it may hold."""
     folder: Path
     at: Interpreter
     outcome: Outcome
@@ -76,4 +79,4 @@ def record(guard: Guard, at: Interpreter, script: Script, limit: int) -> Recordi
     for each in out.rglob(layout.LINES):
         for file, lines in json.loads(guard.outward(each.read_text("utf-8"))).items():
             ran[file].update(lines)
-    return Recording(folder, at, outcome, report, probes, dict(ran))
+    return Recording(script, limit, folder, at, outcome, report, probes, dict(ran))

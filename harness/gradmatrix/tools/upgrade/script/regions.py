@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from gradmatrix.runner import compiled
 from gradmatrix.runner.compiled import Examined, Launch
-from gradmatrix.runner.scripts import Ending, Outcome
+from gradmatrix.runner.scripts import Ending, Outcome, line_at
 from gradmatrix.worker.compiled.account import Difference, Way
+from gradmatrix.worker.observe.places import Line
 from gradmatrix.worker.script.unchecked import Part
 
 
@@ -22,6 +23,10 @@ class Regions:
     new: list[Difference] = field(default_factory=list)
     both: list[Difference] = field(default_factory=list)
     unchecked: list[Part] = field(default_factory=list)
+
+
+def place_of(difference: Difference) -> Line | None:
+    return line_at(*difference.at[0]) if difference.at else None
 
 
 def examined(torch: str, first: Outcome, launch: Launch) -> Examined:

@@ -14,7 +14,6 @@ from gradmatrix.runner.scripts import Ending, Failure, Outcome
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.script.unchecked import Part
 
-CASE, VARIANT = "script", "start"
 _OF_A_BUILD = re.compile(
     r"undefined symbol|Symbol not found|DLL load failed|open shared object|numpy\.dtype size"
 )
@@ -32,7 +31,7 @@ class Start:
     unchecked: Part | None = None
 
     # With `verdicts`, what a line of the accepted file is matched against.
-    case, variant, name, group = CASE, VARIANT, f"{CASE}:{VARIANT}", Group.NOW_FAILS
+    case, variant, name, group = "script", "start", "script:start", Group.NOW_FAILS
 
     @property
     def verdicts(self) -> tuple[Verdict, Verdict]:
@@ -77,26 +76,19 @@ def tried(
         return _untried(torch, f"It imported torch {new.torch} there. Check PYTHONPATH.")
     if new.ending is Ending.TIMEOUT:
         return _untried(torch, "Time ran out. Raise --timeout, or lower --steps.")
+    if new.error is None and not new.backwards:
+        return _untried(torch, "It ended there without a backward call.")
     if new.error is None:
-        return (
-            Start(torch, new.steps)
-            if new.backwards
-            else _untried(torch, "It ended there without a backward call.")
-        )
-    said = plain(str(new.error), 400).rstrip(".")
+        return Start(torch, new.steps)
+    failed = f"It failed there with {plain(str(new.error), 400).rstrip('.')}"
     if reasons := _not_of_torch(new.error, account):
-        return _untried(torch, " ".join([f"It failed there with {said}.", *reasons]), new.error)
+        return _untried(torch, " ".join([f"{failed}.", *reasons]), new.error)
     try:
         old = on_old()
     except GradmatrixError as error:
-        return _untried(
-            torch,
-            f"It failed there with {said}, and the old release could not be tried: {error}",
-            new.error,
-        )
+        why = f"{failed}, and the old release could not be tried: {error}"
+        return _untried(torch, why, new.error)
     # An error that comes later on the old release leaves this one a regression.
     if old.error and old.backwards <= new.backwards:
-        return _untried(
-            torch, f"It failed there with {said}, but it fails on the old release too.", new.error
-        )
+        return _untried(torch, f"{failed}, but it fails on the old release too.", new.error)
     return Start(torch, new.steps, new.error)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from gradmatrix.runner.isolation.guard import Guard
 from gradmatrix.runner.replays import Answer
-from gradmatrix.runner.scripts import line_at
 from gradmatrix.runner.supply import Interpreter
 from gradmatrix.shrinking import suspects
 from gradmatrix.shrinking.suspects import Suspect
-from gradmatrix.shrinking.trials import Side
 from gradmatrix.tools.upgrade.script.check import Check
 from gradmatrix.tools.upgrade.script.judge import judge
+from gradmatrix.tools.upgrade.script.regions import place_of
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.calls import layout
 from gradmatrix.worker.drafts.spelling import Piece
@@ -35,22 +34,18 @@ def _change(right: Answer, failing: Answer) -> object:
     return difference.verdicts, failing.stage, re.sub(r"\d+", "", failing.error)[:60]
 
 
-def of_check(
-    guard: Guard, check: Check, on: Sequence[tuple[Interpreter, str]]
-) -> Iterator[Suspect]:
-    old, new = (Side(*each) for each in on)
+def of_check(guard: Guard, check: Check) -> Iterator[Suspect]:
+    old, new = check.sides
     # The probes of the check have had their credentials hidden, and these have not.
     folder = check.recording.folder
     stored = {(each.call, each.derivative): each for each in layout.probes(folder)}
     for call in (call for call in check.calls if call.compiled is None):
         probe, (before, after) = call.probe, call.verdicts
         failing, right, verdict = (old, new, before) if after is Verdict.OK else (new, old, after)
-        recorded = (folder, [Piece(stored[probe.call, probe.derivative])])
-        yield Suspect(
-            call.case, probe.origin.place, failing, *recorded, "", right, _change, verdict
-        )
+        place, pieces = probe.origin.place, [Piece(stored[probe.call, probe.derivative])]
+        yield Suspect(call.case, place, failing, folder, pieces, "", right, _change, verdict)
     regions = check.regions
     for side, differences in ((new, [*regions.new, *regions.both]), (old, regions.old)):
         saved = {each.at: each for each in suspects.saved(guard, folder_of(guard, side.at), side)}
-        for line in (line_at(*each.at[0]) if each.at else None for each in differences):
+        for line in map(place_of, differences):
             yield saved.get(line) or suspects.of_tracing(line, side)
