@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,7 @@ from gradmatrix import results
 from gradmatrix.cli import options, output
 from gradmatrix.cli.measuring import measure
 from gradmatrix.cli.replaying import checked
-from gradmatrix.cli.scripts import (
-    ScriptCommand,
-    announce,
-    named,
-    only,
-    running,
-)
+from gradmatrix.cli.scripts import ScriptCommand, announce, named, only, running
 from gradmatrix.cli.scripts import cases as cases_option
 from gradmatrix.corpus import modes, selection
 from gradmatrix.corpus.case import Case
@@ -28,7 +22,7 @@ from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import write_atomically
 from gradmatrix.report import table
-from gradmatrix.results import Sheet, changes
+from gradmatrix.results import Sheet, changes, sweeps
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import sweep
 from gradmatrix.runner.request import Request
@@ -47,10 +41,12 @@ from gradmatrix.worker.modes.table import NAMES as MODES
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _measure(request: Request, side: Side, cases: Sequence[Case]) -> Sheet:
+def _measure(
+    request: Request, cases: Mapping[str, Case], side: Side, ids: Collection[str]
+) -> Sheet:
     click.echo(f"Measuring torch {side.target} on {side.device}.", err=True)
     on_device = replace(request, device=(side.device,))
-    (sheet,), _ = measure(cases, [side.target], on_device)
+    (sheet,), _ = measure([cases[name] for name in ids], [side.target], on_device)
     refused = [cell.reason for cell in sheet.cells if cell.verdict is Verdict.NOT_RUN]
     if sheet.environment is None and refused:
         raise GradmatrixError(
@@ -59,21 +55,17 @@ def _measure(request: Request, side: Side, cases: Sequence[Case]) -> Sheet:
     return sheet
 
 
-def _sweep(request: Request, mode: str, side: Side, chosen: Mapping[str, Operator]) -> Sweep:
-    how = f" in {mode} mode" * (mode != EAGER)
+def _sweep(
+    request: Request, mode: str, listed: Mapping[str, Operator], side: Side, names: Collection[str]
+) -> Sweep:
+    how = "" if mode == EAGER else f" in {mode} mode"
     click.echo(f"Sweeping the operators of torch {side.target} on {side.device}{how}.", err=True)
-    limited = replace(request, timeout=sweep.TIMEOUT)
+    chosen, limited = (
+        {name: listed[name] for name in names},
+        replace(request, timeout=sweep.TIMEOUT),
+    )
     with output.progress() as progress:
         return sweep.measure(mode, chosen, side.target, side.device, limited, progress)
-
-
-def _sweeps(
-    request: Request, both: Sequence[Side], mode: str, chosen: Mapping[str, Operator]
-) -> tuple[machines.Confirmed[Sweep], list[bool]]:
-    """The two sides in one mode, and whether each had to be measured."""
-    run = partial(_sweep, request, mode)
-    found, ran = zip(*(sides.sweep(side, mode, chosen, run) for side in both), strict=True)
-    return machines.confirmed(both, found, lambda s, ns: run(s, {n: chosen[n] for n in ns})), [*ran]
 
 
 def _scan(
@@ -217,35 +209,41 @@ def upgrade(
     check = checked(request, script, both, limit, cases_folder) if script else None
     # What follows has a time limit for each variant, and not the script's.
     request = replace(request, torch=None, python=(), packages=(), timeout=Request.timeout)
-    run = partial(_measure, request)
+    run = partial(_measure, request, cases)
     of_cases = [side.for_cases for side in both]
-    (a, ran_a), (b, ran_b) = (sides.sheet(s, [*cases.values()], published, run) for s in of_cases)
+    (a, ran_a), (b, ran_b) = (sides.sheet(side, cases, published, run) for side in of_cases)
     ran, swept = [ran_a, ran_b], shifts.Operators()
-    sheets = machines.confirmed(of_cases, [a, b], lambda s, ids: run(s, [cases[n] for n in ids]))
+    sheets = machines.confirmed(of_cases, [a, b], run)
     (a, b), of_machine, unconfirmed = sheets.sides, sheets.of_machine, sheets.unchecked
     for mode, listed in chosen.items():
-        if mode in (EAGER, *named_modes) or all(sides.published_sweep(s, mode) for s in both):
-            sweeps, now = _sweeps(request, both, mode, listed)
-            ran = [one or other for one, other in zip(ran, now, strict=True)]
-            swept = swept.beside(mode, shifts.between(*sweeps.sides))
-            of_machine, unconfirmed = of_machine + sweeps.of_machine, unconfirmed + sweeps.unchecked
-        else:
+        paths = [sides.published_sweep(side, mode) for side in both]
+        if mode not in (EAGER, *named_modes) and not all(paths):
             swept = swept.beside(mode, shifts.Operators())
-    hits = _scan(projects, list(cases.values()), swept, check)
+            continue
+        run_sweep = partial(_sweep, request, mode, listed)
+        stored = [
+            sweeps.read(path, listed) if path else run_sweep(side, listed)
+            for side, path in zip(both, paths, strict=True)
+        ]
+        ran = [before or path is None for before, path in zip(ran, paths, strict=True)]
+        confirmed = machines.confirmed(both, stored, run_sweep)
+        swept = swept.beside(mode, shifts.between(*confirmed.sides))
+        of_machine += confirmed.of_machine
+        unconfirmed += confirmed.unchecked
     review = Review(
-        a,
-        b,
-        [f"{s.target} on {s.device}" for s, now in zip(both, ran, strict=True) if now],
-        table.releases([a, b, *published]),
-        cases,
-        changes.between(a, b, published),
-        hits,
-        Gate(strict, only_project, rules, request.allow_unchecked),
-        swept,
-        check,
-        of_machine,
-        unconfirmed,
-        (both[0].device, both[1].device),
+        old=a,
+        new=b,
+        measured=[f"{s.target} on {s.device}" for s, now in zip(both, ran, strict=True) if now],
+        releases=table.releases([a, b, *published]),
+        cases=cases,
+        comparison=changes.between(a, b, published),
+        scan=_scan(projects, list(cases.values()), swept, check),
+        gate=Gate(strict, only_project, rules, request.allow_unchecked),
+        operators=swept,
+        script=check,
+        of_machine=of_machine,
+        unconfirmed=unconfirmed,
+        devices=(both[0].device, both[1].device),
     )
     if file and accept:
         accepted.add(file, review.blocking, review.title)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from gradmatrix import results
 from gradmatrix.errors import GradmatrixError
@@ -30,13 +30,12 @@ class Confirmed(Generic[T]):
 
 
 def _between(old: T, new: T) -> Sequence[changes.Change | operators.Shift]:
-    if isinstance(old, Sheet) and isinstance(new, Sheet):
+    if isinstance(old, Sheet):
         return changes.between(old, new).changes
-    assert isinstance(old, Sweep) and isinstance(new, Sweep)
     return operators.between(old, new).shifts
 
 
-def _replaced(found: Sheet | Sweep, names: Collection[str], by: Any) -> Any:
+def _replaced(found: T, names: Collection[str], by: T | None) -> T:
     """`found` with the results of `by` for these cases or operators, or none if `by` is None."""
     if isinstance(found, Sheet):
         cases = {name: each for name, each in found.cases.items() if name not in names}
@@ -67,9 +66,8 @@ def confirmed(
                 f"Whether {', '.join(names)} changed. The two sides differ there, but were "
                 f"measured on different machines, and this one could not repeat it: {error}"
             )
-            return Confirmed(
-                [_replaced(each, names, None) for each in found], unchecked=[Part(what)]
-            )
+            without = [_replaced(each, names, None) for each in found]
+            return Confirmed(without, unchecked=[Part(what)])
         result.sides[n] = _replaced(stored, names, here)
         result.of_machine.extend(_between(stored, here))
     return result

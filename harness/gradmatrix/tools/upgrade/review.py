@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 
 from gradmatrix.corpus.case import Case
@@ -33,10 +33,10 @@ class Reach(IntEnum):
 class Gate:
     """What ends in an exit status other than 0."""
 
-    strict: bool = False
-    only_project: bool = False
-    accepted: Sequence[Rule] = ()
-    allow_unchecked: bool = False
+    strict: bool
+    only_project: bool
+    accepted: Sequence[Rule]
+    allow_unchecked: bool
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class Review:
     """Both sides, and every published one."""
     cases: Mapping[str, Case]
     comparison: Comparison
-    scan: Scan | None = None
-    gate: Gate = field(default_factory=Gate)
-    operators: Operators = field(default_factory=Operators)
-    script: Check | None = None
-    of_machine: Sequence[Change | Shift] = ()
+    scan: Scan | None
+    gate: Gate
+    operators: Operators
+    script: Check | None
+    of_machine: Sequence[Change | Shift]
     """Where a release differs from its own published results, because of this machine."""
-    unconfirmed: Sequence[Part] = ()
-    devices: tuple[str, str] = ("cpu", "cpu")
+    unconfirmed: Sequence[Part]
+    devices: tuple[str, str]
     """The two sides' devices. For any other than the CPU and CUDA, the sheets are the CPU's."""
 
     @property

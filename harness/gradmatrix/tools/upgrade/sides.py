@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gradmatrix import results
 from gradmatrix.corpus.case import Case
-from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.locations import REPORTS
 from gradmatrix.releases.uv import Index
 from gradmatrix.results import Sheet, sweeps
-from gradmatrix.results.sweeps import Sweep
 from gradmatrix.runner import targets
 from gradmatrix.runner.targets import Target
 
@@ -52,18 +50,16 @@ def parse(word: str, device: str, index: Index) -> Side:
 
 def sheet(
     side: Side,
-    cases: Sequence[Case],
+    cases: Mapping[str, Case],
     published: Sequence[Sheet],
-    measure: Callable[[Side, Sequence[Case]], Sheet],
+    measure: Callable[[Side, Collection[str]], Sheet],
 ) -> tuple[Sheet, bool]:
     """The side's cells, and whether any had to be measured."""
     where = (str(side.target), side.device)
     known = next((s for s in published if side.is_release and (s.torch, s.device) == where), None)
-    missing = [case for case in cases if known is None or not case.topic]
+    missing = [name for name, case in cases.items() if known is None or not case.topic]
     if known:
-        kept = {
-            case.id: known.cases[case.id] for case in cases if case.topic and case.id in known.cases
-        }
+        kept = {n: record for n, record in known.cases.items() if n in cases and n not in missing}
         known = results.assemble(known, known.environment, kept, known.cells)
         if not missing:
             return known, False
@@ -77,15 +73,3 @@ def sheet(
 def published_sweep(side: Side, mode: str) -> Path | None:
     path = sweeps.path_of(REPORTS, str(side.target), side.device, mode)
     return path if side.is_release and path.exists() else None
-
-
-def sweep(
-    side: Side,
-    mode: str,
-    chosen: Mapping[str, Operator],
-    measure: Callable[[Side, Mapping[str, Operator]], Sweep],
-) -> tuple[Sweep, bool]:
-    """The side's results for these operators, and whether they had to be measured."""
-    if path := published_sweep(side, mode):
-        return sweeps.read(path, chosen), False
-    return measure(side, chosen), True
