@@ -57,7 +57,8 @@ class Matcher:
         for use in uses:
             self._has_torch |= any(name.startswith(_TORCH) for name in use.names)
             if ran is None or any(line in ran for line in use.scope.statement):
-                self._with_keywords += [use] * bool(use.keywords)
+                if use.keywords:
+                    self._with_keywords.append(use)
                 for each in set(map(key, use.names)):
                     self._by_key[each].append(use)
 
@@ -105,7 +106,7 @@ class Matcher:
             for term in way[1:]:
                 row = company[term, use.scope.function]
                 start = bisect_left(row, taken[-1].position, key=lambda each: each.position)
-                near = row[max(0, start - _NEAREST * (not term.is_later)) : start + _NEAREST]
+                near = row[start if term.is_later else max(0, start - _NEAREST) : start + _NEAREST]
                 free = (each for each in near if each not in taken)
                 if (other := max(free, key=self._term(term).__getitem__, default=None)) is None:
                     break
@@ -125,16 +126,18 @@ class Matcher:
         return self._found[term]
 
     def _level(self, term: Term, use: Use) -> Level:
-        name = self.spelled(term.name, use) if "." in term.name else term.name * self._has_torch
-        if not name or use.is_assigned != term.is_assigned:
+        is_api = "." in term.name
+        name = self.spelled(term.name, use) if is_api else term.name
+        if not name or not (is_api or self._has_torch) or use.is_assigned != term.is_assigned:
             return Level.NO
+        is_method = name.startswith(".")
         # A method's first argument is its object.
-        given = dict(enumerate([COMPUTED] * name.startswith(".") + [*(use.arguments or ())]))
+        given = (COMPUTED, *(use.arguments or ())) if is_method else use.arguments or ()
+        values: dict[object, object] = dict([*enumerate(given), *use.keywords.items()])
         # What is handed on uncalled, or gets a `**mapping`, may have any argument.
-        hidden = None in use.keywords or (use.arguments is None and not name.startswith("."))
-        values: dict[object, object] = dict([*given.items(), *use.keywords.items()])
+        hidden = is_api and (None in use.keywords or (use.arguments is None and not is_method))
         level = Level.YES if term.is_sure else Level.MAYBE
         for slot, wanted in (*enumerate(term.arguments), *term.keywords):
-            possible = hidden and slot not in values and "." in term.name
+            possible = hidden and slot not in values
             level = min(level, has_value(wanted, values.get(slot)) or Level(possible))
         return level

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,19 +15,6 @@ Aliases = dict[str, set[str]]
 
 _MOST_NAMES = 200
 T = TypeVar("T")
-
-
-@dataclass
-class Modules:
-    """The imports of every file in a project."""
-
-    aliases: dict[Path, Aliases] = field(default_factory=dict)
-    exports: dict[str, Aliases] = field(default_factory=dict)
-    """Pooled over the modules of one name, so that copies of a module cost nothing."""
-    imports: dict[Path | str, set[Path | str]] = field(default_factory=lambda: defaultdict(set))
-    """A file leads to the names that it imports, and a name to the files that have it."""
-    importers: dict[Path | str, set[Path | str]] = field(default_factory=lambda: defaultdict(set))
-    known: dict[str, set[str]] = field(default_factory=dict)
 
 
 def spread(starts: Iterable[T], step: Callable[[T], Iterable[T]], most: int = -1) -> list[T]:
@@ -53,7 +39,8 @@ def _imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
         else:
             parts = (node.module, "" if alias.name == "*" else alias.name)
             # A relative import is marked, so that `from . import torch` is not torch.
-            yield alias.asname or alias.name, "~" * bool(node.level) + ".".join(filter(None, parts))
+            mark = "~" if node.level else ""
+            yield alias.asname or alias.name, mark + ".".join(filter(None, parts))
 
 
 def _statements(units: Sequence[Unit]) -> Iterator[ast.AST]:
@@ -65,57 +52,72 @@ def _statements(units: Sequence[Unit]) -> Iterator[ast.AST]:
             waiting += reversed(getattr(node, part, ()))
 
 
-def _dotted(node: ast.expr, aliases: Aliases) -> set[str]:
+def unwound(node: ast.expr) -> tuple[str, str]:
+    """Splits `a.b.c` into `a` and `.b.c`. The first is empty unless the chain starts at a name."""
     tail = ""
     while isinstance(node, ast.Attribute):
         tail, node = f".{node.attr}{tail}", node.value
-    return {root + tail for root in aliases.get(getattr(node, "id", ""), ())}
+    return node.id if isinstance(node, ast.Name) else "", tail
 
 
-def add(modules: Modules, path: Path, units: Sequence[Unit]) -> None:
-    aliases: Aliases = defaultdict(set)
-    names: set[str] = set()
-    for node in _statements(units):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for name, dotted in _imported(node):
-                aliases[name].add(dotted)
-            for text in (getattr(node, "module", None) or "", *(a.name for a in node.names)):
-                names.update(text.split("."))
-        elif isinstance(node, ast.Assign) and (found := _dotted(node.value, aliases)):
-            for bound in (each for each in node.targets if isinstance(each, ast.Name)):
-                aliases[bound.id].update(sorted(found)[:4])
-    own = path.absolute().parent.name if path.stem == "__init__" else path.stem
-    modules.aliases[path] = dict(aliases)
-    for name, targets in aliases.items():
-        modules.exports.setdefault(own, {}).setdefault(name, set()).update(targets)
-    edges: list[tuple[Path | str, Path | str]] = [(own, path), *((path, name) for name in names)]
-    for source, target in edges:
-        modules.imports[source].add(target)
-        modules.importers[target].add(source)
+class Modules:
+    """The imports of every file in a project."""
 
+    def __init__(self) -> None:
+        self.aliases: dict[Path, Aliases] = {}
+        # Pooled over the modules of one name, so that copies of a module cost nothing.
+        self._exports: dict[str, Aliases] = defaultdict(dict)
+        # A file leads to the names that it imports, and a name to the files that have it.
+        self._imports: dict[Path | str, set[Path | str]] = defaultdict(set)
+        self._importers: dict[Path | str, set[Path | str]] = defaultdict(set)
+        self._followed: dict[str, set[str]] = {}
 
-def followed(modules: Modules, name: str) -> set[str]:
-    """What a name stands for, if it was imported by way of the project's own modules."""
+    def _link(self, source: Path | str, target: Path | str) -> None:
+        self._imports[source].add(target)
+        self._importers[target].add(source)
 
-    def targets(name: str) -> Iterator[str]:
+    def add(self, path: Path, units: Sequence[Unit]) -> None:
+        aliases: Aliases = defaultdict(set)
+        for node in _statements(units):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for name, dotted in _imported(node):
+                    aliases[name].add(dotted)
+                named = [getattr(node, "module", None) or "", *(each.name for each in node.names)]
+                for name in ".".join(named).split("."):
+                    self._link(path, name)
+            elif isinstance(node, ast.Assign):
+                first, tail = unwound(node.value)
+                found = sorted(root + tail for root in aliases.get(first, ()))
+                for bound in node.targets:
+                    if found and isinstance(bound, ast.Name):
+                        aliases[bound.id].update(found[:4])
+        own = path.absolute().parent.name if path.stem == "__init__" else path.stem
+        self._link(own, path)
+        self.aliases[path] = dict(aliases)
+        for name, targets in aliases.items():
+            self._exports[own].setdefault(name, set()).update(targets)
+
+    def _targets(self, name: str) -> Iterator[str]:
         parts = [] if name.startswith("torch.") else name.lstrip("~").split(".")
         for n in range(len(parts) - 1):
-            aliases = modules.exports.get(parts[n], {})
+            aliases = self._exports.get(parts[n], {})
             member, rest = parts[n + 1], parts[n + 2 :]
             starred = (f"{module}.{member}" for module in aliases.get("*", ()))
             for target in aliases.get(member) or starred:
                 yield ".".join([target, *rest])
 
-    if name not in modules.known:
-        found = spread([name], targets, _MOST_NAMES)
-        modules.known[name] = {name, *(each for each in found if not each.startswith("~"))}
-    return modules.known[name]
+    def followed(self, name: str) -> set[str]:
+        """What a name stands for, if it was imported by way of the project's own modules."""
+        if name not in self._followed:
+            found = spread([name], self._targets, _MOST_NAMES)
+            self._followed[name] = {name, *(each for each in found if not each.startswith("~"))}
+        return self._followed[name]
 
-
-def together(modules: Modules, paths: Iterable[Path]) -> set[Path | str]:
-    """What may be in one program with these files: all that they and their importers import."""
-    own: list[Path | str] = list(paths)
-    above = spread(own, lambda each: modules.importers.get(each, ()))
-    # An `__init__` gathers modules that have nothing to do with one another.
-    programs = [each for each in above if isinstance(each, Path) and each.stem != "__init__"]
-    return set(spread([*own, *programs], lambda each: modules.imports.get(each, ())))
+    def together(self, paths: Iterable[Path]) -> list[Path]:
+        """What may be in one program with these files: all that they and their importers import."""
+        own: list[Path | str] = list(paths)
+        above = spread(own, lambda each: self._importers.get(each, ()))
+        # An `__init__` gathers modules that have nothing to do with one another.
+        programs = [each for each in above if isinstance(each, Path) and each.stem != "__init__"]
+        below = spread([*own, *programs], lambda each: self._imports.get(each, ()))
+        return [each for each in below if isinstance(each, Path)]

@@ -6,14 +6,13 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from gradmatrix.corpus.case import Case
 from gradmatrix.credentials import hidden
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.results.timelines import Spot
-from gradmatrix.scan import files, modules, patterns, spots
+from gradmatrix.scan import files, patterns, spots
 from gradmatrix.scan.files import Unreadable
 from gradmatrix.scan.matching import Found, Level, Matcher
 from gradmatrix.scan.modules import Modules
@@ -61,7 +60,7 @@ def _survey(roots: Iterable[Path], unreadable: list[Unreadable]) -> Modules:
             raise GradmatrixError(f"there is no file or folder {root}. Check the path.")
         for path in files.walk(root, unreadable):
             if path not in project.aliases:
-                modules.add(project, path, list(files.units(path, unreadable)))
+                project.add(path, list(files.units(path, unreadable)))
     return project
 
 
@@ -73,8 +72,7 @@ def _matchers(
         lines = None if ran is None else executed.get(os.path.realpath(path), set())
         if lines == set() or not (units := list(files.units(path, []))):
             continue
-        reader = Reader(aliases, partial(modules.followed, project))
-        yield path, Matcher(reader.read(units), aliases, lines)
+        yield path, Matcher(Reader(aliases, project).read(units), aliases, lines)
 
 
 def _note(places: _Places, path: Path, found: Found) -> None:
@@ -90,8 +88,7 @@ def _support(entry: Pattern, places: _Places, project: Modules) -> dict[Path, Le
     if entry.is_needed and not places:
         return defaultdict(lambda: Level.NO)
     sure = [path for path, found in places.items() if Level.YES in found.values()]
-    near = (each for each in modules.together(project, sure) if isinstance(each, Path))
-    return defaultdict(lambda: Level.MAYBE, dict.fromkeys(near, Level.YES))
+    return defaultdict(lambda: Level.MAYBE, dict.fromkeys(project.together(sure), Level.YES))
 
 
 def scan(
@@ -110,9 +107,7 @@ def scan(
         entries = [patterns.parse(entry, case.id) for entry in case.hints.apis]
         first[case.id], *later[case.id] = entries
     by_operator = defaultdict(list)
-    failing = defaultdict(set)
     for spot in dict.fromkeys(swept):
-        failing[spot.operator, spot.check, spot.situation].add(spot.form)
         by_operator[spot.operator].append(spot)
         later[spot.id] = spots.needs(spot)
     others: dict[Pattern, _Places] = {entry: {} for each in later.values() for entry in each}
@@ -126,10 +121,8 @@ def scan(
         for entry, found in others.items():
             _note(found, path, matcher.find(entry))
         for operator, its_spots in by_operator.items():
-            uses = list(spots.uses_of(operator, matcher))
-            for spot in its_spots if uses else ():
-                forms = failing[operator, spot.check, spot.situation]
-                _note(places[spot.id], path, spots.find(spot, forms, uses))
+            for spot, uses in spots.find(operator, its_spots, matcher):
+                _note(places[spot.id], path, uses)
 
     support = {entry: _support(entry, found, project) for entry, found in others.items()}
     whole = {str(path) for path in project.aliases} - {each.file for each in unreadable}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from gradmatrix.corpus import modes, operators
@@ -47,9 +48,6 @@ _GENERAL |= {"forward-of-reverse", "second", "create-graph", "float32-second"}
 _SYMBOLS = {"__rtruediv__": "div", "__rmod__": "remainder", "rsub": "sub"}
 _VARIANT = re.compile(r"[123]d$|_min$|_max$")
 
-Call = tuple[Use, str]
-"""A use of an operator, with the name under which it was found."""
-
 
 def needs(spot: Spot) -> list[Pattern]:
     wanted = [_NEEDS[each] for each in (spot.check, spot.situation) if each in _NEEDS]
@@ -63,12 +61,13 @@ def _apis(operator: str) -> list[str]:
         return ["torch.compile"]
     last = operator.rpartition(".")[2]
     if symbol := _SYMBOLS.get(last) or "".join(re.findall(r"^__r(\w+)__$", last)):
-        return [f"torch.{symbol}", *[operator] * (last == "rsub")]
+        return [f"torch.{symbol}", operator] if last == "rsub" else [f"torch.{symbol}"]
     if last.startswith("__") or last[0].isupper():
         return [operator]
     others = operators.named(last, operators.table())
     kin = [name for name in others if name != operator and name.startswith("torch.nn.")]
-    kin += ["torch.nn.Upsample"] * (last == "interpolate")
+    if last == "interpolate":
+        kin.append("torch.nn.Upsample")
     if operator.startswith(("torch.nn.functional.", "torch.linalg.")):
         kin += [name for name in others if name == f"torch.{last}"]
     return [operator, *kin]
@@ -79,14 +78,16 @@ def _variant(name: str) -> list[str]:
     return _VARIANT.findall(name.rstrip("_"))
 
 
-def uses_of(operator: str, matcher: Matcher) -> Iterator[Call]:
+def _uses_of(operator: str, matcher: Matcher) -> Iterator[tuple[Use, bool]]:
+    """Each use, and whether it names this very operator."""
     for api in _apis(operator):
         for use in matcher.find(patterns.parse(api, "the sweep")):
             name = matcher.spelled(canonical(api), use) or ""
             # In `x ** 2`, the tensor is on the left.
             reflected = ".__r" not in operator or use.arguments == (COMPUTED,)
             if _variant(name) == _variant(api) and reflected:
-                yield use, name
+                # A method's object may be no tensor, and another name may bring other arguments.
+                yield use, canonical(name) == canonical(operator)
 
 
 def _is_differentiated(spot: Spot, use: Use) -> Level:
@@ -103,13 +104,17 @@ def _is_differentiated(spot: Spot, use: Use) -> Level:
     return Level.YES if use.scope.is_training else Level.MAYBE
 
 
-def find(spot: Spot, failing: Collection[int], uses: Iterable[Call]) -> Found:
-    """`failing` are the forms of its operator that fail under the same check and situation."""
-    always = {spot.check, spot.situation} <= _GENERAL
-    always = always and len(failing) == len(operators.table()[spot.operator].forms)
-    found = {}
-    for use, name in uses:
-        # A method's object may be no tensor, and another name may bring other arguments.
-        sure = always and canonical(name) == canonical(spot.operator)
-        found[use] = min(_is_differentiated(spot, use), Level.YES if sure else Level.MAYBE)
-    return {use: level for use, level in found.items() if level}
+def find(operator: str, spots: Sequence[Spot], matcher: Matcher) -> Iterator[tuple[Spot, Found]]:
+    """The uses in one file that may meet each of these spots of one operator."""
+    if not (uses := dict(_uses_of(operator, matcher))):
+        return
+    failing = Counter((spot.check, spot.situation) for spot in spots)
+    for spot in spots:
+        slot = (spot.check, spot.situation)
+        always = {*slot} <= _GENERAL and failing[slot] == len(operators.table()[operator].forms)
+        found = {
+            use: level if always and is_exact else Level.MAYBE
+            for use, is_exact in uses.items()
+            if (level := _is_differentiated(spot, use))
+        }
+        yield spot, found

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import builtins
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gradmatrix.scan.files import Unit
-from gradmatrix.scan.modules import Aliases
+from gradmatrix.scan.modules import Aliases, Modules, unwound
 from gradmatrix.scan.spellings import canonical
 
 COMPUTED = object()
@@ -106,20 +106,16 @@ class Reader:
     """Reads one file, whose imports are known."""
 
     aliases: Aliases
-    follow: Callable[[str], Iterable[str]]
-    """Gives what a name stands for, if it was imported by way of the project's own modules."""
+    project: Modules
 
     def _imported(self, node: ast.expr, scope: Scope) -> set[str]:
-        tail = ""
-        while isinstance(node, ast.Attribute):
-            tail, node = f".{node.attr}{tail}", node.value
-        if not isinstance(node, ast.Name) or node.id in scope.parameters:
+        first, tail = unwound(node)
+        if not first or first in scope.parameters:
             return set()
-        starred = (f"{module}.{node.id}" for module in self.aliases.get("*", ()))
-        own = [f"builtins.{node.id}"] if hasattr(builtins, node.id) else starred
-        return {
-            name for root in self.aliases.get(node.id, own) for name in self.follow(root + tail)
-        }
+        starred = (f"{module}.{first}" for module in self.aliases.get("*", ()))
+        own = [f"builtins.{first}"] if hasattr(builtins, first) else starred
+        roots = self.aliases.get(first, own)
+        return {name for root in roots for name in self.project.followed(root + tail)}
 
     def _named(self, node: ast.expr, scope: Scope) -> Use:
         """The use that a name, an attribute, or `getattr` with a literal stands for."""
@@ -148,7 +144,8 @@ class Reader:
             keywords=keywords | ({None: COMPUTED} if stars else {}),
         )
         inner = callee.value if isinstance(callee, ast.Attribute) else callee
-        return use, [*[inner] * (not isinstance(inner, ast.Name)), *given, *node.keywords]
+        below = [] if isinstance(inner, ast.Name) else [inner]
+        return use, [*below, *given, *node.keywords]
 
     def _use(self, node: ast.AST, scope: Scope) -> tuple[Use | None, Iterable[ast.AST]]:
         """The use that the node itself is, and the nodes below it that are still to be read."""
