@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -27,12 +27,10 @@ class Import:
     """What it binds."""
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Definition:
     """One top-level statement of a gradmatrix module, with its text and the names that it uses."""
 
-    module: str
-    line: int
     name: str
     text: str
     uses: frozenset[str]
@@ -80,32 +78,28 @@ def contents(module: str) -> dict[str, Import | Definition]:
         else:
             name = _defined(node)
             text = "\n".join(lines[first_line(node, lines) : node.end_lineno])
-            found[name] = Definition(module, node.lineno, name, text, names_in(node))
+            found[name] = Definition(name, text, names_in(node))
     return found
 
 
+def _needed(
+    known: Mapping[str, Import | Definition], names: Iterable[str], own: Collection[str] = ()
+) -> tuple[set[Import], list[Definition]]:
+    """The items with these names and all that they use, apart from `own`, in the order given."""
+    used, waiting = set(own), set(names)
+    while waiting := waiting - used:
+        used |= waiting
+        waiting = {n for name in waiting for n in getattr(known.get(name), "uses", ())}
+    found = [item for name, item in known.items() if name in used and name not in own]
+    return (
+        {item for item in found if isinstance(item, Import)},
+        [item for item in found if isinstance(item, Definition)],
+    )
+
+
 def gather(module: str, names: Iterable[str]) -> tuple[set[Import], list[Definition]]:
-    """The named definitions and those they use, in an order that runs, and their imports."""
-    imports: set[Import] = set()
-    definitions: set[Definition] = set()
-    order: list[str] = []
-
-    def visit(module: str, name: str) -> None:
-        item = contents(module).get(name)
-        if isinstance(item, Import) and item.module.startswith("gradmatrix."):
-            visit(item.module, item.member)
-        elif isinstance(item, Import):
-            imports.add(item)
-        elif item and item not in definitions:
-            definitions.add(item)
-            for used in sorted(item.uses):
-                visit(module, used)
-            order.append(module)
-
-    for name in names:
-        visit(module, name)
-    place = {name: n for n, name in enumerate(order)}
-    return imports, sorted(definitions, key=lambda item: (place[item.module], item.line))
+    """The named definitions of one module and those that they use there, with their imports."""
+    return _needed(contents(module), names)
 
 
 class _Bare(ast.NodeTransformer):
@@ -114,7 +108,8 @@ class _Bare(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.returns = None
         node.decorator_list = [d for d in node.decorator_list if "cache" not in ast.unparse(d)]
-        node.body = node.body[ast.get_docstring(node) is not None :]
+        if ast.get_docstring(node) is not None:
+            del node.body[0]
         return self.generic_visit(node)
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
@@ -144,15 +139,7 @@ def bare(
             known[name] = _shortened(item)
         elif not item.module.startswith("gradmatrix."):
             known.setdefault(name, item)
-    used, waiting = set(own), set(names)
-    while waiting := waiting - used:
-        used |= waiting
-        waiting = {n for name in waiting for n in getattr(known.get(name), "uses", ())}
-    found = [item for name, item in known.items() if name in used and name not in own]
-    return (
-        {item for item in found if isinstance(item, Import)},
-        [item for item in found if isinstance(item, Definition)],
-    )
+    return _needed(known, names, own)
 
 
 def helpers(item: Import, tree: ast.Module) -> list[str]:
@@ -167,4 +154,4 @@ def helpers(item: Import, tree: ast.Module) -> list[str]:
 
 def with_reader(names: Collection[str]) -> list[str]:
     """These helpers of the kit, with the reader of the leak probe if they include that probe."""
-    return [*names, *[LEAK_READER] * (LEAK_PROBE in names)]
+    return [*names, LEAK_READER] if LEAK_PROBE in names else [*names]

@@ -12,13 +12,7 @@ from dataclasses import dataclass, replace
 
 from gradmatrix.corpus import definitions
 from gradmatrix.corpus.case import Case, calls_something
-from gradmatrix.corpus.definitions import (
-    KIT,
-    LEAK_READER,
-    WHOLE_KIT,
-    Definition,
-    Import,
-)
+from gradmatrix.corpus.definitions import KIT, LEAK_READER, WHOLE_KIT, Definition, Import
 from gradmatrix.corpus.source import parse_source
 from gradmatrix.errors import GradmatrixError, did_you_mean
 
@@ -46,6 +40,10 @@ def _imports(tree: ast.AST) -> Iterator[tuple[ast.stmt, list[Import]]]:
             yield node, list(definitions.imports_of(node))
 
 
+def _imported(tree: ast.AST) -> list[Import]:
+    return [item for _, items in _imports(tree) for item in items]
+
+
 def _is_ours(item: Import) -> bool:
     return item.module.partition(".")[0] == "gradmatrix"
 
@@ -69,10 +67,8 @@ def _rewritten(source: str, edits: dict[ast.stmt | ast.expr, str]) -> str:
     for node in sorted(edits, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         assert node.end_lineno and node.end_col_offset is not None
         start = starts[node.lineno - 1] + node.col_offset
-        before, after = (
-            content[:start],
-            content[starts[node.end_lineno - 1] + node.end_col_offset :],
-        )
+        end = starts[node.end_lineno - 1] + node.end_col_offset
+        before, after = content[:start], content[end:]
         new = edits[node].encode()
         if not new and (node.col_offset or after.lstrip(b" ").startswith(b";")):
             new = b"pass"
@@ -133,7 +129,7 @@ def _without_plumbing(source: str, functions: Collection[str]) -> tuple[str, str
             edits[node] = "\n".join(map(ast.unparse, node.orelse))
     source = _rewritten(source, edits)
     tree = parse_source(source)
-    if any(Import(KIT, "Gradients", "Gradients") in items for _, items in _imports(tree)):
+    if Import(KIT, "Gradients", "Gradients") in _imported(tree):
         named = (n for n in ast.walk(tree) if isinstance(n, ast.Name) and n.id == "Gradients")
         source = _rewritten(source, dict.fromkeys(named, "dict"))
     return docstring, source
@@ -197,12 +193,11 @@ def _taken(source: str, theirs: set[Import], ours: set[Import]) -> set[str]:
 def standalone(case: Case, functions: Collection[str]) -> Code:
     """These functions of the case, with all that they use."""
     docstring, source = _without_plumbing(case.source, functions)
-    tree = parse_source(source)
-    for item in (item for _, items in _imports(tree) for item in items if _is_ours(item)):
+    for item in filter(_is_ours, _imported(parse_source(source))):
         _check(item, case)
     source = _without_idle_imports(source)
     tree = parse_source(source)
-    theirs = {item for _, items in _imports(tree) for item in items}
+    theirs = set(_imported(tree))
     wanted = {item: definitions.helpers(item, tree) for item in sorted(theirs) if _is_ours(item)}
     helpers = {name for names in wanted.values() for name in names}
     imports, copied = definitions.bare([KIT], definitions.with_reader(helpers))
@@ -223,7 +218,7 @@ def standalone(case: Case, functions: Collection[str]) -> Code:
     statements, lines = parse_source(source).body, source.split("\n")
     first = next((n for n in statements if not isinstance(n, ast.Import | ast.ImportFrom)), None)
     cut = definitions.first_line(first, lines) if first else len(lines)
-    head = {i for node, items in _imports(parse_source("\n".join(lines[:cut]))) for i in items}
+    head = set(_imported(parse_source("\n".join(lines[:cut]))))
     missing = {replace(item, name=names[item.name]) for item in imports} - head
     standard = {item for item in missing if item.module in sys.stdlib_module_names}
     others = "\n".join(lines[:cut]).strip("\n") + "\n" + import_lines(missing - standard)
