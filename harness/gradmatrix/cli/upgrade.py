@@ -60,10 +60,8 @@ def _sweep(
 ) -> Sweep:
     how = "" if mode == EAGER else f" in {mode} mode"
     click.echo(f"Sweeping the operators of torch {side.target} on {side.device}{how}.", err=True)
-    chosen, limited = (
-        {name: listed[name] for name in names},
-        replace(request, timeout=sweep.TIMEOUT),
-    )
+    chosen = {name: listed[name] for name in names}
+    limited = replace(request, timeout=sweep.TIMEOUT)
     with output.progress() as progress:
         return sweep.measure(mode, chosen, side.target, side.device, limited, progress)
 

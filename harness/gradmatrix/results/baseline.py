@@ -38,7 +38,7 @@ def findings(sheet: Sheet, baseline: Sheet | None) -> Iterator[Finding]:
     platforms = {s.environment.platform for s in (sheet, baseline) if s and s.environment}
     elsewhere = len(platforms) > 1
     processors = {s.environment.processor for s in (sheet, baseline) if s and s.environment}
-    whence = " from another processor, which may be the cause" * (len(processors) > 1)
+    whence = " from another processor, which may be the cause" if len(processors) > 1 else ""
     if baseline:
         # A user's own file that shares a name with a corpus case is not that case.
         ours = {
@@ -51,11 +51,8 @@ def findings(sheet: Sheet, baseline: Sheet | None) -> Iterator[Finding]:
         before = known.get((cell.case, cell.variant), cell.verdict)
         # Another platform's build may lack what the published one has.
         skipped = elsewhere and cell.verdict is Verdict.NOT_APPLICABLE
-        if (
-            before is not cell.verdict
-            and Verdict.NOT_RUN not in (before, cell.verdict)
-            and not skipped
-        ):
+        measured = Verdict.NOT_RUN not in (before, cell.verdict)
+        if measured and not skipped and before is not cell.verdict:
             yield Finding(cell, f"{cell.verdict}, but published as {before}{whence}", before)
         elif cell.verdict is Verdict.ERROR:
             yield Finding(cell, "the case file is in error")

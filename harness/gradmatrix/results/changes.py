@@ -73,6 +73,10 @@ class Pair:
     old: Cell | None
     new: Cell | None
 
+    @property
+    def verdicts(self) -> tuple[Verdict | None, Verdict | None]:
+        return self.old.verdict if self.old else None, self.new.verdict if self.new else None
+
 
 @dataclass(frozen=True)
 class Change:

@@ -117,8 +117,8 @@ def _pair(review: Review, pair: Pair) -> dict[str, Any]:
     return {
         "case": pair.case,
         "variant": pair.variant,
-        "old": pair.old and pair.old.verdict,
-        "new": pair.new and pair.new.verdict,
+        "old": pair.verdicts[0],
+        "new": pair.verdicts[1],
         "places": review.scan.hits.get(pair.case, []) if review.scan else [],
     }
 
@@ -167,7 +167,7 @@ def _tests(review: Review) -> Iterator[Test]:
         tag = "error" if pair.old in faulty or pair.new in faulty else "skipped"
         yield Test(pair.case, pair.variant, tag, totals.why_not(pair))
     for pair in (*comparison.failing_on_both, *comparison.unchanged):
-        yield Test(pair.case, pair.variant, None, f"{pair.new and pair.new.verdict} on both sides")
+        yield Test(pair.case, pair.variant, None, f"{pair.verdicts[1]} on both sides")
 
 
 def junit(review: Review) -> bytes:

@@ -26,8 +26,8 @@ def why_not(pair: Pair) -> str:
 def _counts(review: Review) -> Iterator[str]:
     comparison = review.comparison
     changed = len({change.case for change in comparison.changes})
-    wrong = sum(1 for pair in comparison.failing_on_both if pair.new and pair.new.verdict in WRONG)
-    born = sum(1 for pair in comparison.not_compared if pair.new and pair.new.verdict in FAILING)
+    wrong = sum(pair.verdicts[1] in WRONG for pair in comparison.failing_on_both)
+    born = sum(pair.verdicts[1] in FAILING for pair in comparison.not_compared)
     yield f"Changed: {counted(len(comparison.changes), 'variant')}, in {counted(changed, 'case')}."
     yield (
         f"Wrong on both sides: {wrong}. Failing in another way on both: "

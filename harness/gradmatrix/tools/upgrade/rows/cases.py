@@ -85,10 +85,10 @@ def standing(review: Review, most: int | None) -> Iterator[Section]:
     listed = {change.case for change in comparison.changes}
     for pair in (*comparison.failing_on_both, *comparison.not_compared):
         places = review.scan.hits.get(pair.case) if review.scan else None
-        fails = pair.new and pair.new.verdict in FAILING and role(pair.variant) == "broken"
-        if places and pair.new and fails and pair.case not in listed and pair.case not in found:
-            alike = pair.old and pair.old.verdict is pair.new.verdict
-            state = f"{pair.new.verdict} on {'both' if alike else pair.new.torch}"
+        old, new = pair.verdicts
+        fails = new in FAILING and role(pair.variant) == "broken"
+        if places and fails and pair.case not in listed and pair.case not in found:
+            state = f"{new} on {'both' if old is new else review.new.torch}"
             found[pair.case] = Row(pair.case, state, places)
     rows = sorted(found.values(), key=lambda r: (-review.cases[r.name].hints.common, len(r.places)))
     yield from listing("Not a measured change, but it fails and may apply", rows, most)

@@ -138,10 +138,8 @@ def check(
         # If only the close look itself failed, the first answers stand.
         if all(answer.stage == "done" for answer in close):
             answers[number] = close
-    labels, moved = (
-        [f"torch {side.at.target}" for side in sides],
-        sides[0].device != sides[1].device,
-    )
+    labels = [f"torch {side.at.target}" for side in sides]
+    moved = sides[0].device != sides[1].device
     found, replayed, left_out = [], [], list(recording.report.left_out)
     for probe, pair in zip(recording.probes, answers.values(), strict=True):
         if reason := judge.why_not(probe, pair, labels, moved):
