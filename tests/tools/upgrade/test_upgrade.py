@@ -157,6 +157,19 @@ def test_an_error_on_the_new_side_never_passes(tmp_path, function, listed):
     assert {name: change["new"] for name, change in by_name(result).items()} == listed
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("line", "status"), [("mine.fixed", 1), ("mine.broken", 0), ("mine", 0)])
+def test_an_accepted_variant_does_not_excuse_an_error_in_another(tmp_path, line, status):
+    body = """
+        CASE = {}
+        def broken(): raise KeyError("not listed")
+        def fixed(): return gradient()
+    """
+    (tmp_path / "accepted.txt").write_text(line)
+    options = ("--case", write_case(tmp_path, body), "--accepted", "accepted.txt")
+    assert call("upgrade", "1.4", "1.4", *options, cwd=tmp_path).status == status
+
+
 def test_a_device_that_is_absent_is_no_pass(gradmatrix):
     result = gradmatrix("upgrade", "2.16", "2.16:cuda", env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.status == 2

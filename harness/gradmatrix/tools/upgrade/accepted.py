@@ -14,7 +14,7 @@ from pathlib import Path
 from gradmatrix.errors import GradmatrixError, did_you_mean
 from gradmatrix.files import decoded, write_atomically
 from gradmatrix.report.checks import CHECKS
-from gradmatrix.results.changes import Change
+from gradmatrix.results.changes import Change, Pair
 from gradmatrix.tools.upgrade.operators import Shift
 from gradmatrix.tools.upgrade.script.check import VARIANT, Call
 from gradmatrix.tools.upgrade.script.start import Start
@@ -39,7 +39,7 @@ class Rule:
     old: str | None
     new: str | None
 
-    def covers(self, change: AnyChange) -> bool:
+    def covers(self, change: AnyChange | Pair) -> bool:
         return (
             self.case == change.case
             and self.variant in (None, change.variant)

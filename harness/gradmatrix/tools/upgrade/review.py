@@ -157,6 +157,6 @@ class Review:
     @property
     def faulty(self) -> list[Cell]:
         """Cells whose case is in error, which must not pass for "no change"."""
-        waived = {rule.case for rule in self.gate.accepted if rule.old is None}
-        pairs = (pair for pair in self.comparison.not_compared if pair.case not in waived)
+        waivers = [rule for rule in self.gate.accepted if rule.old is None]
+        pairs = (p for p in self.comparison.not_compared if not any(w.covers(p) for w in waivers))
         return [c for p in pairs for c in (p.old, p.new) if c and c.verdict is Verdict.ERROR]
