@@ -26,8 +26,8 @@ def why_not(pair: Pair) -> str:
 def _counts(review: Review) -> Iterator[str]:
     comparison = review.comparison
     changed = len({change.case for change in comparison.changes})
-    wrong = sum(1 for pair in comparison.failing_on_both if pair.new and pair.new.verdict in WRONG)
-    born = sum(1 for pair in comparison.not_compared if pair.new and pair.new.verdict in FAILING)
+    wrong = sum(pair.verdicts[1] in WRONG for pair in comparison.failing_on_both)
+    born = sum(pair.verdicts[1] in FAILING for pair in comparison.not_compared)
     yield f"Changed: {counted(len(comparison.changes), 'variant')}, in {counted(changed, 'case')}."
     yield (
         f"Wrong on both sides: {wrong}. Failing in another way on both: "
@@ -91,12 +91,13 @@ def conclusion(review: Review) -> str:
     noun = "change" if review.gate.strict else "regression"
     blocking = review.blocking
     known = [each for each in blocking if isinstance(each, Change | Shift)]
-    unseen = known == blocking and all(review.reach(c)[0] is not Reach.ALL for c in known)
+    unseen = known == blocking and all(review.reach(c) is not Reach.ALL for c in known)
     if blocking and unseen and not review.gate.only_project:
-        unsure = sum(review.reach(each)[0] is Reach.PART for each in known)
+        unsure = sum(review.reach(each) is Reach.PART for each in known)
+        doubt = f" (the source alone cannot tell for {unsure})" if unsure else ""
         return (
             f"The check fails on {counted(len(known), f'known {noun}')}, though none was found in "
-            f"your project{f' (the source alone cannot tell for {unsure})' * bool(unsure)}. "
+            f"your project{doubt}. "
             "Add --only-project to fail only on those that your code may meet."
         )
     if blocking:
