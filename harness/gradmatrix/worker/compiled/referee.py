@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import functools
 from contextlib import suppress
-from typing import Any, Callable, NamedTuple, Tuple
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 import torch
 
 from gradmatrix.worker.case.tolerances import precision
 from gradmatrix.worker.compiled import nodes
-from gradmatrix.worker.compiled.sample import GRADIENT, RESULT, Answer, Sample, generator_states
+from gradmatrix.worker.compiled.sample import (
+    GRADIENT,
+    RESULT,
+    Answer,
+    Key,
+    Sample,
+    generator_states,
+)
 from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.probes.subject import Numbers, numbers
 from gradmatrix.worker.trials.referee import AGAINST_EAGER, HALF
-
-Key = Tuple[str, int]
-"""Names one result or one gradient in an `Answer`."""
 
 _NUDGES = 3
 
@@ -51,9 +55,8 @@ def _nudged(by: float, turn: int, t: torch.Tensor) -> torch.Tensor:
         return t
     wide = t if t.dtype == torch.float64 else t.float()
     moved = wide * (1 + by * torch.sin(wide.abs().log() * (1e4 + 977 * turn)))
-    return torch.where((wide * 2 == (wide * 2).round()) | ~moved.isfinite(), wide, moved).to(
-        t.dtype
-    )
+    stays = (wide * 2 == (wide * 2).round()) | ~moved.isfinite()
+    return torch.where(stays, wide, moved).to(t.dtype)
 
 
 def _widened(t: torch.Tensor) -> torch.Tensor:
@@ -82,20 +85,23 @@ class Referee:
         if not all(map(torch.equal, before, self._states)):
             self.drawing.append(node)
 
-    def suspects(self, got: Answer) -> dict[Key, float]:
-        """The distances that need a close look."""
+    def suspects(
+        self, got: Answer, noise: Callable[[Key], float] = lambda key: 0.0
+    ) -> dict[Key, float]:
+        """The distances that are faults, given the noise of each result and gradient."""
         least = 0.03 if self.in_half else 1e-3
         sizes = {key: _norm(array) for key, array in self.eager.items()}
         arriving = [_norm(numbers(v)) for v in self.sample.incoming.values()]
         # Where the true gradient is zero, what cancels in it is as large as the other gradients.
         terms = max([0, *arriving, *(s for k, s in sizes.items() if k[0] == GRADIENT)])
         floors = {GRADIENT: least * terms, RESULT: least * 1e-2}
-        gaps = {key: _distance(got.get(key), self.eager.get(key)) for key in {*got, *self.eager}}
-        return {
-            key: gap
-            for key, gap in gaps.items()
-            if AGAINST_EAGER.is_fault(gap, max(sizes.get(key, 0), floors[key[0]]), self.epsilon)
-        }
+        found = {}
+        for key in {*got, *self.eager}:
+            gap = _distance(got.get(key), self.eager.get(key))
+            size = max(sizes.get(key, 0), floors[key[0]])
+            if AGAINST_EAGER.is_fault(gap, size, self.epsilon, functools.partial(noise, key)):
+                found[key] = gap
+        return found
 
     def _movement(self, **how: Any) -> dict[Key, float]:
         moved = self.sample.answer(nodes.eagerly(self.module), **how)
@@ -130,9 +136,8 @@ class Referee:
     def gap(self, got: Answer) -> Gap | None:
         """The widest one that counts. A gradient's comes before a result's."""
         found = []
-        for key, gap in self.suspects(got).items():
-            is_noise = gap <= AGAINST_EAGER.margin * self._noise.get(key, 0)
-            if not (is_noise or self._is_nearer(key, got, gap)):
+        for key, gap in self.suspects(got, lambda key: self._noise.get(key, 0)).items():
+            if not self._is_nearer(key, got, gap):
                 size = max(_norm(each[key]) for each in (got, self.eager) if key in each)
                 found.append(Gap(key, gap / (size or 1)))
         return max(found, key=lambda each: (each.key[0] == GRADIENT, each.share), default=None)

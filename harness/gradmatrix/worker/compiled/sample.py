@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
-from typing import Any, Callable, Dict, Iterator, Sequence
+from typing import Any, Callable, Dict, Iterator, Sequence, Tuple
 
 import torch
 
@@ -15,8 +15,9 @@ from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.probes.subject import Numbers, numbers
 
 RESULT, GRADIENT = "result", "gradient"
-Answer = Dict["tuple[str, int]", Numbers]
-"""The results by their number, and the gradients by that of their input."""
+Key = Tuple[str, int]
+"""Names a result by its number, or a gradient by that of its input."""
+Answer = Dict[Key, Numbers]
 Change = Callable[[torch.Tensor], torch.Tensor]
 
 
