@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from gradmatrix.runner.scripts import Ending, Outcome, encodable
-from gradmatrix.runner.sketches import Sketch, distance, norm, ratio
+from gradmatrix.runner.sketches import Sketch, norm, relative_distance
 from gradmatrix.worker.compiled.account import Difference, Lines, Stage, Way, differs
 from gradmatrix.worker.script.unchecked import Part
 
@@ -77,9 +77,11 @@ def _share(one: _Event, other: _Event) -> float:
     # Where the true gradient is zero, what cancels in it is as large as the other gradients.
     least = 1e-2 * norm(*one.tensors.values(), *other.tensors.values())
     pairs = ((one.tensors.get(k), other.tensors.get(k)) for k in {*one.tensors, *other.tensors})
-    share = max((ratio(distance(a, b), max(norm(a, b), least)) for a, b in pairs), default=0.0)
-    # From other weights on, nothing can be compared, and that is no fault.
-    return 2 * _ALIKE * (share > _SAME_WEIGHTS) if one.kind == "weights" else share
+    share = max((relative_distance(a, b, least) for a, b in pairs), default=0.0)
+    if one.kind == "weights":
+        # From other weights on, nothing can be compared, and that is no fault.
+        return 2 * _ALIKE if share > _SAME_WEIGHTS else 0.0
+    return share
 
 
 def _parting(one: Report, other: Report) -> tuple[int, float]:
@@ -90,7 +92,7 @@ def _parting(one: Report, other: Report) -> tuple[int, float]:
 
 
 def _is_near(one: Sketch | None, other: Sketch | None) -> bool:
-    return distance(one, other) <= _APART * norm(one, other)
+    return relative_distance(one, other) <= _APART
 
 
 def _guilty_line(captured: Report, eager: Report, event: int) -> Lines:

@@ -45,3 +45,8 @@ def norm(*sketches: Sketch | None) -> float:
 
 def ratio(difference: float, size: float) -> float:
     return difference / size if size else math.inf if difference else 0.0
+
+
+def relative_distance(one: Sketch | None, other: Sketch | None, floor: float = 0.0) -> float:
+    """Their distance as a share of the larger norm, which counts as at least `floor`."""
+    return ratio(distance(one, other), max(norm(one, other), floor))

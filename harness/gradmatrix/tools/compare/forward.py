@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gradmatrix.runner.sketches import distance, norm, ratio
+from gradmatrix.runner.sketches import relative_distance
 from gradmatrix.tools.compare.gaps import Group
 from gradmatrix.tools.compare.recording import Recording, Traced
 
@@ -38,10 +38,6 @@ class Prelude:
     """Where torch drew random numbers that could not be replaced."""
 
 
-def _error(one: Traced, other: Traced) -> float:
-    return ratio(distance(one.value, other.value), norm(one.value, other.value))
-
-
 def _numbered(entries: Sequence[Traced]) -> Iterator[tuple[tuple[str, int], Traced]]:
     seen: Counter[str] = Counter()
     for entry in entries:
@@ -58,13 +54,13 @@ def _pairs(ones: Sequence[Traced], others: Sequence[Traced]) -> Iterator[tuple[T
             continue
         # A library may lay out a module's output differently on each release.
         if one.kind == "input" or one.value.size == other.value.size:
-            yield one, _error(one, other)
+            yield one, relative_distance(one.value, other.value)
     # A fix may reorder its backward calls, but one that merges them has other losses.
     losses, candidates = ([e for e in each if e.kind == "loss"] for each in (ones, others))
     if len(losses) == len(candidates):
         for n, one in enumerate(losses):
             nearby = candidates[max(0, n - 8) : n + 8]
-            yield one, min(_error(one, other) for other in nearby)
+            yield one, min(relative_distance(one.value, other.value) for other in nearby)
 
 
 def _draws(entries: Sequence[Traced]) -> Counter[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from gradmatrix.runner.sketches import distance, factor, norm, ratio
+from gradmatrix.runner.sketches import distance, factor, norm, ratio, relative_distance
 from gradmatrix.tools.compare.recording import Recording, Stepped
 
 _FLOOR = 1e-3
@@ -91,46 +91,38 @@ class Group:
         return max(gap.error for gap in self.gaps)
 
 
-def _group(step: int, pairs: Sequence[tuple[Stepped, Stepped]]) -> Group:
-    distances = [distance(one.gradient, other.gradient) for one, other in pairs]
-    whole = math.hypot(*(norm(one.gradient, other.gradient) for one, other in pairs))
-    moved = math.hypot(*(norm(one.update, other.update) for one, other in pairs))
-    gaps = []
-    for (one, other), apart in zip(pairs, distances, strict=True):
-        old, new = one.gradient, other.gradient
-        size = norm(one.weights, other.weights)
-        # An update is the difference of two weights, and so has their rounding error.
-        scale = max(norm(one.update, other.update), _FLOOR * moved, 1e-9 * size)
-        updates = distance(one.update, other.update) if one.update and other.update else 0.0
-        gap = Gap(
-            other.name,
-            tuple(other.shape),
-            ratio(apart, max(norm(old, new), _FLOOR * whole)),
-            ratio(updates, scale),
-            ratio(distance(one.weights, other.weights), size),
-            (old.norm if old else None, new.norm if new else None),
-            (not (old and old.broken), not (new and new.broken)),
-            (one.time >= 0, other.time >= 0),
-            (factor(old, new), factor(one.raw, other.raw)),
-        )
-        gaps.append(gap)
-    first, second = pairs[0]
-    error = ratio(math.hypot(*distances), whole)
-    times = (abs(first.time), abs(second.time))
-    return Group(
-        step, min(one.key for one, _ in pairs), times, first.steps_done, error, tuple(gaps)
+def _gap(one: Stepped, other: Stepped, whole: float, moved: float) -> Gap:
+    """`whole` and `moved` are the norms of the optimizer's whole gradient and whole update."""
+    old, new = one.gradient, other.gradient
+    # An update is the difference of two weights, and so has their rounding error.
+    floor = max(_FLOOR * moved, 1e-9 * norm(one.weights, other.weights))
+    return Gap(
+        other.name,
+        tuple(other.shape),
+        relative_distance(old, new, _FLOOR * whole),
+        relative_distance(one.update, other.update, floor) if one.update and other.update else 0.0,
+        relative_distance(one.weights, other.weights),
+        (old.norm if old else None, new.norm if new else None),
+        (not (old and old.broken), not (new and new.broken)),
+        (one.time >= 0, other.time >= 0),
+        (factor(old, new), factor(one.raw, other.raw)),
     )
 
 
+def _group(step: int, pairs: Sequence[tuple[Stepped, Stepped]]) -> Group:
+    apart = math.hypot(*(distance(one.gradient, other.gradient) for one, other in pairs))
+    whole = math.hypot(*(norm(one.gradient, other.gradient) for one, other in pairs))
+    moved = math.hypot(*(norm(one.update, other.update) for one, other in pairs))
+    gaps = tuple(_gap(one, other, whole, moved) for one, other in pairs)
+    first, second = pairs[0]
+    optimizer, times = min(one.key for one, _ in pairs), (abs(first.time), abs(second.time))
+    return Group(step, optimizer, times, first.steps_done, ratio(apart, whole), gaps)
+
+
 def _left_out(stepped: Stepped) -> Stepped:
-    return Stepped(
-        stepped.name,
-        stepped.key,
-        stepped.shape,
-        stepped.weights,
-        None,
-        -stepped.time - 1,
-        stepped.steps_done,
+    """The same tensor on a side that never stepped it. A negative time marks that."""
+    return msgspec.structs.replace(
+        stepped, gradient=None, update=None, raw=None, clipped=False, time=-stepped.time - 1
     )
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from gradmatrix.report.evidence import counted
 from gradmatrix.runner.scripts import Ending, Outcome, Start, launch_in_turn
-from gradmatrix.runner.sketches import Sketch, distance, norm
+from gradmatrix.runner.sketches import Sketch, relative_distance
 from gradmatrix.tools.compare import gaps
 from gradmatrix.tools.compare.answer import Answer, Lost, Pass, Verdict
 from gradmatrix.tools.compare.recording import Recording
@@ -47,7 +47,7 @@ class _Report(msgspec.Struct, frozen=True):
 
 
 def _differ(one: Sketch | None, other: Sketch | None) -> bool:
-    return distance(one, other) > _SAME_STATE * norm(one, other)
+    return relative_distance(one, other) > _SAME_STATE
 
 
 def _lost_state(unbroken: _Report, resumed: _Report, matters: bool) -> Iterator[Lost]:
