@@ -13,7 +13,7 @@ from gradmatrix.files import decoded
 from gradmatrix.results import Sheet, baseline, changes
 from gradmatrix.runner.scripts import Script
 from gradmatrix.runner.targets import Target
-from gradmatrix.scan.project import Place, scan
+from gradmatrix.scan.project import scan
 from gradmatrix.tools.compare.answer import Answer
 from gradmatrix.verdict import WRONG, Kind, Verdict
 from gradmatrix.worker.observe.places import shortened
@@ -53,10 +53,6 @@ def _rank(case: Case, text: str) -> tuple[int, bool, int]:
     return -clues - case.hints.common, convention, -len(case.hints.apis)
 
 
-def _used(place: Place) -> str:
-    return f"see {shortened(place.file)}:{place.line}"
-
-
 def leads(answer: Answer, scripts: Sequence[Script], targets: Sequence[Target]) -> list[Lead]:
     """Cases whose APIs the code uses, and whose published verdicts would give this symptom."""
     sheets = [sheet for target in targets if (sheet := baseline.nearest(str(target), "cpu"))]
@@ -81,7 +77,8 @@ def leads(answer: Answer, scripts: Sequence[Script], targets: Sequence[Target]) 
     hits = scanned.partial | scanned.hits
     text = "\n".join([str(error or ""), *(decoded(f.read_bytes(), "replace") for f in sources)])
     fitting = sorted((case for case in cases if case.id in hits), key=lambda c: _rank(c, text))
+    used = {name: f"{shortened(first.file)}:{first.line}" for name, (first, *_) in hits.items()}
     return [
-        Lead(case.id, case.title, f"{told[case.id]}; {_used(hits[case.id][0])}")
+        Lead(case.id, case.title, f"{told[case.id]}; see {used[case.id]}")
         for case in fitting[:_MOST]
     ]

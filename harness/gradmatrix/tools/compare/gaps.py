@@ -174,6 +174,20 @@ def picked(group: Group, limit: float, in_update: bool = False) -> Iterator[Diff
         yield Difference(replace(group, gaps=tuple(over)), len(group.gaps), in_update)
 
 
+def _by_optimizer(found: Sequence[Group]) -> Iterable[list[Group]]:
+    together = defaultdict(list)
+    for group in found:
+        together[group.optimizer].append(group)
+    return together.values()
+
+
+def largest(found: Sequence[Group], rule: Rule) -> float:
+    """The largest of the distances that the rule holds to its limit."""
+    if rule is FLOAT64:
+        return max(group.worst for group in found)
+    return max(statistics.median_low(group.error for group in own) for own in _by_optimizer(found))
+
+
 def _candidates(found: Sequence[Group], rule: Rule, noise: Sequence[Group]) -> Iterator[Difference]:
     in_a_tensor = rule.margin * max((group.worst for group in noise), default=0.0)
     if rule is FLOAT64:
@@ -183,12 +197,9 @@ def _candidates(found: Sequence[Group], rule: Rule, noise: Sequence[Group]) -> I
             if group.worst <= rule.limit:
                 yield from picked(group, max(_UPDATE_LIMIT, rule.margin * updates), True)
         return
-    by_optimizer = defaultdict(list)
-    for group in found:
-        by_optimizer[group.optimizer].append(group)
     limit = max(rule.limit, rule.margin * max((group.error for group in noise), default=0.0))
     gross = max(_GROSS, 10 * rule.limit, in_a_tensor)
-    for own in by_optimizer.values():
+    for own in _by_optimizer(found):
         # Few steps are enough to doubt that the runs agree, but not to show that they differ.
         enough = len(own) >= FEWEST_STEPS or not noise
         steady = enough and statistics.median_low(group.error for group in own) > limit

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -92,15 +90,6 @@ def _unequal(pair: Pair, before: Prelude, group: Group) -> str:
     return ""
 
 
-def _largest(found: Sequence[Group], rule: Rule) -> float:
-    if rule is FLOAT64:
-        return max(group.worst for group in found)
-    errors = defaultdict(list)
-    for group in found:
-        errors[group.optimizer].append(group.error)
-    return max(map(statistics.median_low, errors.values()))
-
-
 def _agreement(pair: Pair, found: Sequence[Group], rule: Rule, base: Pass) -> Pass:
     if not pair.complete:
         return replace(base, reason="A run did not take all its steps.")
@@ -112,7 +101,7 @@ def _agreement(pair: Pair, found: Sequence[Group], rule: Rule, base: Pass) -> Pa
     if not any(group.informative for group in found):
         reason = "Every gradient is zero, absent or not finite on both sides, which shows nothing."
         return replace(base, reason=reason)
-    return replace(base, verdict=Verdict.SAME, largest=_largest(found, rule), limit=rule.limit)
+    return replace(base, verdict=Verdict.SAME, largest=gaps.largest(found, rule), limit=rule.limit)
 
 
 def _within_noise(suspect: Difference, noise: Sequence[Group], rule: Rule, base: Pass) -> Pass:
@@ -157,9 +146,8 @@ def judge(pair: Pair, control: Callable[[float], Recording]) -> Pass:
         return replace(base, reason=reason)
     if not suspect:
         return _agreement(pair, found, rule, base)
-    if reason := _unequal(
-        pair, prelude(first, second, suspect.group, rule.forward_limit), suspect.group
-    ):
+    before = prelude(first, second, suspect.group, rule.forward_limit)
+    if reason := _unequal(pair, before, suspect.group):
         return replace(base, reason=reason)
     noise = list(gaps.groups(first, control(rule.jitter), whole=False))
     if not any(group.step >= suspect.group.step for group in noise):

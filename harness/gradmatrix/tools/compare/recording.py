@@ -12,6 +12,7 @@ import msgspec
 from gradmatrix.runner.scripts import Outcome
 from gradmatrix.runner.sketches import Sketch
 from gradmatrix.worker.compare import layout
+from gradmatrix.worker.script.unchecked import Part
 
 T = TypeVar("T")
 
@@ -54,6 +55,11 @@ class Report(msgspec.Struct, frozen=True):
     refusal: str = ""
     doubt: str = ""
     """Why a regrouped run shows nothing, and why a difference in it would not count."""
+    unchecked: list[Part] = []
+
+
+def report_of(outcome: Outcome) -> Report:
+    return msgspec.convert(outcome.report or {}, Report)
 
 
 def _lines(path: Path, kind: type[T]) -> Iterator[T]:
@@ -73,17 +79,11 @@ class Recording:
 
     @property
     def report(self) -> Report:
-        return msgspec.convert(self.outcome.report or {}, Report)
-
-    @property
-    def reports(self) -> list[Report]:
-        """The reports of all ranks that were waited for."""
-        each = (self.outcome, *self.outcome.peers)
-        return [msgspec.convert(outcome.report or {}, Report) for outcome in each]
+        return report_of(self.outcome)
 
     @property
     def steps(self) -> int:
-        return len(list(self.folder.glob(layout.gradients(Path(), 0).name.replace("0", "*"))))
+        return len(list(self.folder.glob(layout.GRADIENTS.format("*"))))
 
     def stepped(self, step: int) -> dict[str, Stepped]:
         return {each.key: each for each in _lines(layout.gradients(self.folder, step), Stepped)}

@@ -62,12 +62,11 @@ def _forward(forward: Forward) -> str:
 
 def _difference(seen: Pass, difference: Difference, labels: Sequence[str]) -> Iterator[str]:
     share = f"{len(difference.group.gaps)} of an optimizer's {counted(difference.of, 'parameter')}"
-    what = (
-        "the gradients agree, but the updates differ"
-        if difference.in_update
-        else "gradients differ"
-    )
-    what += " before clipping" * difference.group.before_clipping
+    what = "gradients differ"
+    if difference.in_update:
+        what = "the gradients agree, but the updates differ"
+    if difference.group.before_clipping:
+        what += " before clipping"
     yield from _say(f"At step {difference.group.step}, in {seen.precision}, {what} for {share}:")
     yield from _table(difference)
     if factor := difference.factor() or difference.factor(as_backward_left_them=True):
@@ -100,9 +99,8 @@ def _pass(seen: Pass, labels: Sequence[str], deciding: bool) -> Iterator[str]:
             f"{counted(seen.steps, 'step')}: off by {seen.largest:.1e} (limit {seen.limit:.0e})."
         )
     else:
-        yield from _say(
-            seen.reason if deciding else f"No answer in {seen.precision}: {seen.reason}"
-        )
+        opening = "" if deciding else f"No answer in {seen.precision}: "
+        yield from _say(opening + seen.reason)
     for lost in seen.lost:
         yield from _say(f"- {lost.detail}", 2)
     for label, error in zip(labels, seen.errors, strict=True):
@@ -115,17 +113,13 @@ def terminal(answer: Answer, leads: Sequence[Lead]) -> Iterator[str]:
     yield from (click.style(line, fg=_COLOURS[answer.verdict], bold=True) for line in heading)
     if answer.libraries:
         both = ", ".join(f"{name} {a} against {b}" for name, (a, b) in answer.libraries.items())
-        yield from _say(
-            f"The sides also differ in libraries, which may be the cause: {both}."
-            if answer.verdict is not Verdict.SAME
-            else f"The sides also differ in libraries: {both}."
-        )
+        blame = "" if answer.verdict is Verdict.SAME else ", which may be the cause"
+        yield from _say(f"The sides also differ in libraries{blame}: {both}.")
     yield from _pass(answer.deciding, answer.labels, deciding=True)
     for seen in answer.passes:
-        repeats = seen.reason == answer.deciding.reason != "" or (
-            any(seen.errors) and any(answer.deciding.errors)
-        )
-        if seen is not answer.deciding and not repeats:
+        same_reason = seen.reason and seen.reason == answer.deciding.reason
+        both_failed = any(seen.errors) and any(answer.deciding.errors)
+        if not (seen is answer.deciding or same_reason or both_failed):
             yield from _pass(seen, answer.labels, deciding=False)
     if answer.verdict is Verdict.SAME:
         yield "A bug that both sides have is invisible here."
@@ -140,14 +134,8 @@ def terminal(answer: Answer, leads: Sequence[Lead]) -> Iterator[str]:
 
 
 def _parameter(gap: Gap) -> dict[str, Any]:
-    return {
-        "name": gap.name,
-        "shape": gap.shape,
-        "error": gap.error,
-        "norms": gap.norms,
-        "finite": gap.finite,
-        "stepped": gap.stepped,
-    }
+    published = ("name", "shape", "error", "norms", "finite", "stepped")
+    return {field: getattr(gap, field) for field in published}
 
 
 def _summary(seen: Pass) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 import msgspec
 
+from gradmatrix.files import some
 from gradmatrix.report.evidence import counted
 from gradmatrix.runner.scripts import Ending, Outcome, Start, launch_in_turn
 from gradmatrix.runner.sketches import Sketch, relative_distance
@@ -29,6 +30,12 @@ _WORDS = {
     "scaler": "The GradScaler's state was not restored",
     "attributes": "Tensors that a module holds outside its state dict were not restored",
 }
+_DATA = Lost("data", "The position in the data, or its order, was lost: the batch is another.")
+_RANDOM = Lost(
+    "random",
+    "The state of the random generators was not restored, so shuffling or dropout differs.",
+)
+_OTHER = Lost("other", "None of torch's state was lost. Look for a counter or a value of your own.")
 _Parts = dict[str, dict[str, Sketch]]
 
 
@@ -66,37 +73,34 @@ def _lost_state(unbroken: _Report, resumed: _Report, matters: bool) -> Iterator[
             or (part != "attributes" and _differ(sketch, first.get(name)))
         ]
         if names:
-            more = f" and {len(names) - 2} more" * (len(names) > 2)
-            yield Lost(part, f"{words}: {', '.join(names[:2])}{more}.")
+            yield Lost(part, f"{words}: {some(names, 2)}.")
 
 
 def _lost_rates(unbroken: _Report, resumed: _Report) -> Iterator[Lost]:
     steps = zip(unbroken.rates, resumed.rates, strict=False)
     pairs = (pair for rates in steps for pair in zip(*rates, strict=False))
-    for due, got in [pair for pair in pairs if not math.isclose(*pair, rel_tol=_SAME_STATE)][:1]:
-        yield Lost("learning-rate", f"The learning rate is {got:.6g}, where it was {due:.6g}.")
+    for due, got in pairs:
+        if not math.isclose(due, got, rel_tol=_SAME_STATE):
+            yield Lost("learning-rate", f"The learning rate is {got:.6g}, where it was {due:.6g}.")
+            return
 
 
 def _lost_draws(unbroken: _Report, resumed: _Report) -> Iterator[Lost]:
     if any(map(_differ, unbroken.inputs, resumed.inputs)):
-        yield Lost(
-            "data", "The position in the data, or its order, was lost: the batch is another."
-        )
+        yield _DATA
     states = zip(
         unbroken.generators[0], unbroken.generators[-1], resumed.generators[-1], strict=False
     )
     if any(saved != due != got for saved, due, got in states):
-        said = (
-            "The state of the random generators was not restored, so shuffling or dropout differs."
-        )
-        yield Lost("random", said)
+        yield _RANDOM
 
 
 def _why_not(plan: Plan, outcomes: Sequence[Outcome], unbroken: _Report, resumed: _Report) -> str:
     if outcomes[0].error:
         return "The script fails without being resumed."
     if unbroken.saved_at is None:
-        late = " Raise --timeout, or let it save sooner." * (outcomes[0].ending is Ending.TIMEOUT)
+        is_late = outcomes[0].ending is Ending.TIMEOUT
+        late = " Raise --timeout, or let it save sooner." if is_late else ""
         return f"The script saved no checkpoint in {counted(outcomes[0].steps, 'step')}.{late}"
     if not unbroken.rates:
         return "The script took no step after its first checkpoint. Let it train for longer."
@@ -123,10 +127,8 @@ def _judged(plan: Plan, recordings: Sequence[Recording]) -> Pass:
     picked = (gaps.picked(group, _LIMIT, update) for group in groups for update in (False, True))
     difference = next((each for found in picked for each in found), None)
     lost = [*_lost_state(unbroken, resumed, bool(difference)), *_lost_rates(unbroken, resumed)]
-    lost += _lost_draws(unbroken, resumed) if difference else ()
-    if difference and not lost:
-        said = "None of torch's state was lost. Look for a counter or a value of your own."
-        lost.append(Lost("other", said))
+    if difference:
+        lost = [*lost, *_lost_draws(unbroken, resumed)] or [_OTHER]
     base = Pass(
         Verdict.DIFFERENT if lost else Verdict.SAME,
         _PRECISION,

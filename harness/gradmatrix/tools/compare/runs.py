@@ -18,14 +18,23 @@ from gradmatrix.runner.supply import Interpreter
 from gradmatrix.runner.targets import Target
 from gradmatrix.tools.compare.answer import Answer, Pass, Verdict
 from gradmatrix.tools.compare.judge import Pair, judge
-from gradmatrix.tools.compare.recording import Recording
+from gradmatrix.tools.compare.recording import Recording, report_of
 from gradmatrix.worker.compare.layout import REGROUPED, RESUMED, WITHOUT, Settings
-from gradmatrix.worker.script.unchecked import Part
 
 TOOL = "gradmatrix.worker.compare.tool"
 
 _AS_WRITTEN = "as written"
 """The label of the side that `--against` leaves unchanged."""
+_NO_FLOAT64 = "The script fails in float64."
+_ONLY_RECORDED = (
+    "The script fails while it is being recorded, but not in the same way when untouched."
+)
+_OF_GROUPS = (
+    "The gradient depends on how a step's samples are grouped. The usual cause is a mean of means: "
+    "each micro-batch or rank divides by its own count of tokens or samples. Sum the losses, and "
+    "divide by the count of the whole step. A loss that compares samples differs too, and may be "
+    "meant to. `gradmatrix show accumulation_mean_of_means` gives the lesson."
+)
 
 
 @dataclass(frozen=True)
@@ -103,25 +112,12 @@ def _run(plan: Plan, side: Side, how: str, settings: Settings | None) -> Outcome
     # Pythons order a set of strings differently, so the control must show whether that matters.
     pythons = {each.python.rpartition(".")[0] for _, each in plan.outcomes if each.python}
     hash_seed = int(bool(settings and settings.jitter) and len(pythons) > 1)
+    every_rank = plan.against == REGROUPED
     outcome = launch(
-        plan.guard,
-        side.interpreter,
-        side.script,
-        tool,
-        given,
-        hash_seed,
-        every_rank=plan.against == REGROUPED,
+        plan.guard, side.interpreter, side.script, tool, given, hash_seed, every_rank=every_rank
     )
     plan.outcomes.append((side, outcome))
     return outcome
-
-
-def _timed_out(plan: Plan, side: Side, recording: Recording, precision: str) -> Pass:
-    reason = (
-        f"{side.label} took {recording.steps} of {plan.steps} steps "
-        f"in {plan.guard.request.timeout:g} s. Raise --timeout, or lower --steps."
-    )
-    return Pass(Verdict.NOT_COMPARABLE, precision, reason)
 
 
 def _failure(plan: Plan, seen: Pass) -> Pass:
@@ -143,23 +139,16 @@ def _failure(plan: Plan, seen: Pass) -> Pass:
     if lacking := [label for label, e in zip(plan.labels, errors, strict=True) if e and e.missing]:
         return replace(seen, reason=f"The script cannot run with {lacking[0]}.", errors=errors)
     if len(failed) == 2:
-        reason = "Both runs fail." if any(seen.errors) == all(seen.errors) else _ONLY_ONCE
+        reason = "Both runs fail." if all(seen.errors) else "Both runs fail when untouched."
         return replace(seen, reason=reason, errors=errors)
-    if [bool(error) for error in errors] == [bool(error) for error in seen.errors] and not any(
-        outcome.ending is Ending.TIMEOUT for outcome in plain
-    ):
+    repeats = list(map(bool, errors)) == list(map(bool, seen.errors))
+    if repeats and all(outcome.ending is not Ending.TIMEOUT for outcome in plain):
         own = plain[plan.labels.index(failed[0])]
         reason = f"Only {failed[0]} fails, after {own.steps} of {plan.steps} steps."
         if own.error and own.error.type == "SyntaxError":
             reason += f" It runs on Python {own.python}."
         return replace(seen, verdict=Verdict.DIFFERENT, reason=reason, errors=errors)
     return replace(seen, reason=_ONLY_RECORDED)
-
-
-_ONLY_RECORDED = (
-    "The script fails while it is being recorded, but not in the same way when untouched."
-)
-_ONLY_ONCE = "Both runs fail when untouched."
 
 
 def _pass(plan: Plan, folder: Path, double: bool, agreed: bool) -> Pass:
@@ -180,46 +169,40 @@ def _pass(plan: Plan, folder: Path, double: bool, agreed: bool) -> Pass:
     recordings = []
     for side, out in zip(plan.sides, (lead, folder / "second"), strict=True):
         recordings.append(recording := record(side, out))
-        if recording.outcome.ending is Ending.TIMEOUT:
-            return _timed_out(plan, side, recording, precision)
         outcome = recording.outcome
+        if outcome.ending is Ending.TIMEOUT:
+            reason = (
+                f"{side.label} took {recording.steps} of {plan.steps} steps "
+                f"in {plan.guard.request.timeout:g} s. Raise --timeout, or lower --steps."
+            )
+            return Pass(Verdict.NOT_COMPARABLE, precision, reason)
         if plan.against and out == lead and not (outcome.error or recording.report.met):
             needed = WITHOUT.get(plan.against, "several backward calls or ranks for one step")
             raise GradmatrixError(
                 f"{side.script.name} did not use {needed} in its first "
                 f"{plan.steps} steps, so --against {plan.against} has nothing to compare."
             )
-        if double and (error := recording.outcome.error) and not recording.steps:
-            errors = (error, None) if out == lead else (None, error)
+        if double and outcome.error and not recording.steps:
+            errors = (outcome.error, None) if out == lead else (None, outcome.error)
             return Pass(Verdict.NOT_COMPARABLE, precision, _NO_FLOAT64, errors=errors)
-    if len({each.outcome.process for each in recordings}) > 1 and not any(
-        each.outcome.error for each in recordings
-    ):
+    first, second = (each.outcome for each in recordings)
+    if first.process != second.process and not (first.error or second.error):
         return Pass(Verdict.NOT_COMPARABLE, precision, "The runs trained in different processes.")
     pair = Pair(recordings[0], recordings[1], plan.labels, double, agreed, plan.one_script)
-    reports = recordings[1].reports
+    reports = [report_of(each) for each in (second, *second.peers)]
     if refusal := next((each.refusal for each in reports if each.refusal), ""):
         return Pass(Verdict.NOT_COMPARABLE, precision, refusal)
     seen = judge(pair, lambda jitter: record(plan.sides[0], folder / "control", jitter))
     if plan.against == REGROUPED and seen.difference:
-        doubt = all(each.doubt for each in reports) and reports[0].doubt
+        if all(each.doubt for each in reports):
+            return Pass(Verdict.NOT_COMPARABLE, precision, reports[0].doubt)
         seen = replace(seen, forward=None, reason=_OF_GROUPS)
-        seen = Pass(Verdict.NOT_COMPARABLE, precision, doubt) if doubt else seen
     if not any(seen.errors):
         return seen
     if seen.verdict is Verdict.DIFFERENT:
         # An error in float64 may be float64's doing, and the gradients have answered already.
         return replace(seen, errors=(None, None)) if double else seen
     return replace(seen, reason=_NO_FLOAT64) if double else _failure(plan, seen)
-
-
-_OF_GROUPS = (
-    "The gradient depends on how a step's samples are grouped. The usual cause is a mean of means: "
-    "each micro-batch or rank divides by its own count of tokens or samples. Sum the losses, and "
-    "divide by the count of the whole step. A loss that compares samples differs too, and may be "
-    "meant to. `gradmatrix show accumulation_mean_of_means` gives the lesson."
-)
-_NO_FLOAT64 = "The script fails in float64."
 
 
 def _deciding(passes: Sequence[Pass]) -> Pass:
@@ -251,17 +234,14 @@ def compare(plan: Plan) -> Answer:
         shutil.rmtree(folder)
         if passes[-1].verdict is Verdict.DIFFERENT:
             break
-    unchecked = (
-        part
-        for _, each in plan.outcomes
-        for part in (*each.others, *(Part(**p) for p in (each.report or {}).get("unchecked", ())))
-    )
-    files = {path for _, each in plan.outcomes for path in each.files}
+    outcomes = [outcome for _, outcome in plan.outcomes]
+    unchecked = (part for each in outcomes for part in (*each.others, *report_of(each).unchecked))
+    files = {path for each in outcomes for path in each.files}
     return Answer(
         _deciding(passes),
         tuple(passes),
         plan.labels,
-        len(plan.outcomes),
+        len(outcomes),
         tuple(sorted(files)),
         _libraries(plan),
         tuple(dict.fromkeys(unchecked)),

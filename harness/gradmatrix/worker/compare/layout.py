@@ -9,6 +9,7 @@ WITHOUT = {"eager": "torch.compile", "no-checkpoint": "torch.utils.checkpoint"}
 """The choices of `--against` for which one side goes without something."""
 REGROUPED, RESUMED = "regrouped", "resumed"
 AGAINST = (*WITHOUT, REGROUPED, RESUMED)
+GRADIENTS = "gradients-{}.jsonl"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Resuming:
 
 def gradients(folder: Path, step: int) -> Path:
     """A JSON line for each tensor that was stepped for the `step`th time, counting from 1."""
-    return folder / f"gradients-{step}.jsonl"
+    return folder / GRADIENTS.format(step)
 
 
 def trace(folder: Path, steps_done: int) -> Path:
