@@ -188,9 +188,11 @@ def _draw(
     out = original(*args, **named)
     if out.is_complex() or out.device.type == "meta" or not out.numel():
         return out
-    kind = name.partition("_")[0]
-    # Layers draw their first weights differently on each release, and those are replayed.
-    kind = "initial " * places.is_called_through("torch.nn.init") + _KINDS.get(kind, kind)
+    stem = name.partition("_")[0]
+    kind = _KINDS.get(stem, stem)
+    if places.is_called_through("torch.nn.init"):
+        # Layers draw their first weights differently on each release, and those are replayed.
+        kind = f"initial {kind}"
     # A draw that starts a device has no earlier state there.
     state = own or states.get(_place(out.device), b"")
     stream = draws.stream(kind, out.numel(), out.device, generator, state)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,3 +56,8 @@ def gradients(folder: Path, step: int) -> Path:
 def trace(folder: Path, steps_done: int) -> Path:
     """A JSON line for each input, draw, module output and loss, in the order seen."""
     return folder / f"trace-{steps_done}.jsonl"
+
+
+def append(path: Path, line: object) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line) + "\n")

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import collections
 import functools
-import json
 import pickle
 import random
 import sys
 import zlib
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
@@ -22,6 +21,7 @@ import torch
 
 from gradmatrix.worker import devices
 from gradmatrix.worker.compare import layout
+from gradmatrix.worker.compare.weights import has_values
 from gradmatrix.worker.observe import names, regions, seeds, steps
 from gradmatrix.worker.observe.patches import replace
 from gradmatrix.worker.observe.tensors import tensors_in
@@ -44,9 +44,7 @@ def _sketch(value: Any, width: int = NARROW) -> dict[str, Any]:
 
 
 def _is_numeric(value: Any) -> bool:
-    if torch.is_tensor(value):
-        return value.device.type != "meta" and "Uninitialized" not in type(value).__name__
-    return isinstance(value, (int, float))
+    return has_values(value) if torch.is_tensor(value) else isinstance(value, (int, float))
 
 
 def _generators() -> list[int]:
@@ -62,7 +60,7 @@ def _of_modules() -> dict[str, dict[str, Any]]:
     for module in steps.instances(torch.nn.Module):
         own = vars(module)
         for part, table in zip(found, (own.get("_parameters", {}), own.get("_buffers", {}), own)):
-            tensors = {k: t for k, t in table.items() if torch.is_tensor(t) and _is_numeric(t)}
+            tensors = {k: t for k, t in table.items() if torch.is_tensor(t) and has_values(t)}
             found[part].update((f"{known[id(module)]}.{k}", _sketch(t)) for k, t in tensors.items())
     return found
 
@@ -75,13 +73,17 @@ def _of_optimizer(optimizer: Any, known: dict[int, str]) -> dict[str, dict[str, 
             if _is_numeric(value):
                 found["optimizer"][f"{key} of {known.get(id(weight), n)}"] = _sketch(value)
     for each in steps.instances(object):
-        if (
-            "cheduler" in str(type(each).__module__)
-            and getattr(each, "optimizer", None) is optimizer
-        ):
+        is_scheduler = "cheduler" in str(type(each).__module__)
+        if is_scheduler and getattr(each, "optimizer", None) is optimizer:
             own = {key: value for key, value in vars(each).items() if key in _POSITION}
             found["scheduler"].update((f"{type(each).__name__}.{k}", _sketch(own[k])) for k in own)
     return found
+
+
+def _of_scalers() -> dict[str, Any]:
+    scalers = (each for each in steps.instances(object) if "GradScaler" in type(each).__name__)
+    scales = sorted(each.get_scale() for each in scalers if hasattr(each, "get_scale"))
+    return {f"scale {n}": _sketch(each) for n, each in enumerate(scales, 1)}
 
 
 class Resuming(execution.Tool):
@@ -106,8 +108,6 @@ class Resuming(execution.Tool):
         self.stepped: collections.Counter[str] = collections.Counter()
         self.wrapped: set[str] = set()
         self.depth = 0
-        # Never closed: the process ends with the script.
-        self.held = ExitStack()
         seeds.seed(f"{job.process} {self.settings.seed}")
         regions.keep_compiler_out()
         for owner in (torch.nn.Module, torch.optim.Optimizer):
@@ -128,7 +128,7 @@ class Resuming(execution.Tool):
             tell(*args)
             return original(*args, **kwargs)
 
-        replace(self.held, owner, name, call)
+        replace(execution.PATCHES, owner, name, call)
 
     def _watch_modules(self) -> None:
         name = "_call_impl" if hasattr(torch.nn.Module, "_wrapped_call_impl") else "__call__"
@@ -145,7 +145,7 @@ class Resuming(execution.Tool):
             finally:
                 self.depth -= 1
 
-        replace(self.held, torch.nn.Module, name, call)
+        replace(execution.PATCHES, torch.nn.Module, name, call)
 
     def _taking(self, *_: Any) -> None:
         self.taken_at = self.count.steps
@@ -183,8 +183,9 @@ class Resuming(execution.Tool):
             self._watch_writers()
             self.first = _of_modules()
         if self.is_recording and not self.rates:
-            self.state.update({} if "weights" in self.state else _of_modules())
-            data = [t for t in tensors_in(given, 3) if t.grad_fn is None and _is_numeric(t)]
+            if "weights" not in self.state:
+                self.state.update(_of_modules())
+            data = [t for t in tensors_in(given, 3) if t.grad_fn is None and has_values(t)]
             self.inputs += map(_sketch, data[: max(_MOST_INPUTS - len(self.inputs), 0)])
 
     @contextmanager
@@ -199,30 +200,22 @@ class Resuming(execution.Tool):
             return
         if not self.rates:
             self.names, self.generators = names.names(), [*self.generators[:1], _generators()]
-            scalers = (
-                each for each in steps.instances(object) if "GradScaler" in type(each).__name__
-            )
-            scales = (each.get_scale() for each in scalers if hasattr(each, "get_scale"))
-            self.state["scaler"] = {
-                f"scale {n}": _sketch(each) for n, each in enumerate(sorted(scales), 1)
-            }
-        if not self.stepped[self._name(optimizer, 0, steps.parameters_of(optimizer)[0])]:
+            self.state["scaler"] = _of_scalers()
+        weights, unnamed = steps.parameters_of(optimizer), f"{type(optimizer).__name__}'s parameter"
+        keys = [self.names.get(id(p), f"{unnamed}[{n}]") for n, p in enumerate(weights)]
+        if not self.stepped[keys[0]]:
             for part, found in _of_optimizer(optimizer, self.names).items():
                 self.state[part].update(found)
         self.rates.append([float(group.get("lr") or 0) for group in optimizer.param_groups])
-        weights = steps.parameters_of(optimizer)
-        records = [self._record(self._name(optimizer, n, p), p) for n, p in enumerate(weights)]
+        records = list(map(self._record, keys, weights))
         before = [p.detach().clone() for p in weights]
         yield
-        for record, weight, old in zip(records, weights, before):
-            self.stepped[record["key"]] += 1
-            with layout.gradients(self.out, self.stepped[record["key"]]).open("a") as file:
-                file.write(json.dumps({**record, "update": _sketch(weight.detach() - old)}) + "\n")
+        for key, record, weight, old in zip(keys, records, weights, before):
+            self.stepped[key] += 1
+            record["update"] = _sketch(weight.detach() - old)
+            layout.append(layout.gradients(self.out, self.stepped[key]), record)
         if max(self.stepped.values()) >= self.settings.steps:
             self.stop()
-
-    def _name(self, optimizer: Any, n: int, weight: Any) -> str:
-        return self.names.get(id(weight), f"{type(optimizer).__name__}'s parameter[{n}]")
 
     def _record(self, name: str, weight: Any) -> dict[str, Any]:
         return {

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import collections
 import itertools
-import json
 import os
 import shutil
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Iterator
@@ -45,20 +44,14 @@ _NEGLIGIBLE = 1e-9
 """An element below this share of the largest gradient is rounding, whose sign Adam would follow."""
 
 
-def _append(path: Path, record: dict[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(record) + "\n")
-
-
 class Recorder(execution.Tool):
     """Watches one side of a comparison: controls its weights and data, and records each step."""
 
     shows_traceback = False
 
-    def __init__(
-        self, settings: layout.Settings, steps_wanted: int, regrouping: Regrouping | None
-    ) -> None:
-        self.settings, self.out, self.steps_wanted = settings, Path(settings.out), steps_wanted
+    def __init__(self, job: Job) -> None:
+        settings = _settings(job)
+        self.settings, self.out, self.steps_wanted = settings, Path(settings.out), job.steps
         self.count = steps.Count()
         self.weights, self.batches = Weights(settings), Batches(settings)
         self.draws = draws.Draws(settings.seed, lambda: self.count.steps, self._drawn)
@@ -69,15 +62,16 @@ class Recorder(execution.Tool):
         self.trained: set[str] = set()
         self.unchecked: set[Part] = set()
         self.depth = self.passes = 0
-        # Never closed: the process ends with the script.
-        self.held, self.met = ExitStack(), False
+        self.met = False
         self.lock = threading.RLock()
         """Replicas may call their modules on several threads at once."""
         self.leaves: list[Any] = []
         self.closure: list[Known] | None = None
         """The parameters of the step under way."""
         self.evaluations: list[list[dict[str, Any]]] = []
-        self.regrouping = regrouping
+        self.regrouping: Regrouping | None = None
+        if settings.against == layout.REGROUPED:
+            self.regrouping = Regrouping(layout.Settings(**job.settings), job.process)
         self.raw: dict[int, dict[str, Any]] = {}
         """Each parameter's gradient as torch's clipping found it, or else as backward left it."""
 
@@ -115,9 +109,10 @@ class Recorder(execution.Tool):
 
         torch.nn.Module.__call__ = __call__
         if self.regrouping:
-            self.regrouping.install(self.held)
+            self.regrouping.install(execution.PATCHES)
         elif self.settings.against:
-            against.CHANGES[self.settings.against](self.held, self.settings.altered, self._meet)
+            change = against.CHANGES[self.settings.against]
+            change(execution.PATCHES, self.settings.altered, self._meet)
 
     def _meet(self) -> None:
         self.met = True
@@ -146,7 +141,7 @@ class Recorder(execution.Tool):
             except (RuntimeError, TypeError, NotImplementedError, AttributeError):
                 # Nested, quantized and meta tensors: the loss will speak for them.
                 return
-        _append(layout.trace(self.out, self.count.steps), entry)
+        layout.append(layout.trace(self.out, self.count.steps), entry)
 
     def _note_dtype(self, tensor: Any) -> None:
         if tensor.is_floating_point() or tensor.is_complex():
@@ -170,9 +165,8 @@ class Recorder(execution.Tool):
 
     def _made(self, original: Any, /, *args: Any, **named: Any) -> Any:
         tensor = original(*args, **named)
-        if not (self.passes or self.depth) and places.is_users(
-            stand_ins.caller().f_code.co_filename
-        ):
+        is_outside = not (self.passes or self.depth)
+        if is_outside and places.is_users(stand_ins.caller().f_code.co_filename):
             self._trace("input", f"the tensor made at {_line()}", tensor)
         return tensor
 
@@ -250,7 +244,7 @@ class Recorder(execution.Tool):
         }
 
     def _gradients(self, group: list[Known]) -> list[dict[str, Any]]:
-        return [self._record(k.name, _key(k), k.tensor, k.tensor.grad) for k in group]
+        return [self._record(k.name, k.key, k.tensor, k.tensor.grad) for k in group]
 
     def _write(self, records: list[dict[str, Any]]) -> None:
         if self.regrouping:
@@ -260,8 +254,9 @@ class Recorder(execution.Tool):
                 self.regrouping.stepped()
         when = {"time": next(self.clock), "steps_done": self.count.steps}
         for record in records:
-            self.stepped[record["key"]] += 1
-            _append(layout.gradients(self.out, self.stepped[record["key"]]), {**record, **when})
+            key = record["key"]
+            self.stepped[key] += 1
+            layout.append(layout.gradients(self.out, self.stepped[key]), {**record, **when})
 
     def _update(self, known: Known, before: Any, floor: float) -> dict[str, Any]:
         change = flat(known.tensor.data - before)
@@ -295,8 +290,8 @@ class Recorder(execution.Tool):
         self._write(records)
         with stand_ins.paused():
             for each in group:
-                if self.stepped[_key(each)] < self.steps_wanted or len(self.count.taken) > 1:
-                    self.weights.share(each, self.stepped[_key(each)])
+                if self.stepped[each.key] < self.steps_wanted or len(self.count.taken) > 1:
+                    self.weights.share(each, self.stepped[each.key])
 
     def stepped_by_hand(self, call: steps.Backward) -> None:
         if call.function == "grad":
@@ -313,7 +308,7 @@ class Recorder(execution.Tool):
         records = []
         for n, (tensor, gradient) in enumerate(pairs):
             if id(tensor) in known:
-                name, key = known[id(tensor)].name, _key(known[id(tensor)])
+                name, key = known[id(tensor)].name, known[id(tensor)].key
             elif id(tensor) in found or ordered:
                 name = key = found.get(id(tensor), f"input {n} of autograd.grad")
             else:
@@ -328,7 +323,7 @@ class Recorder(execution.Tool):
             self._write_loose([(leaf, leaf.grad) for leaf in self.leaves], ordered=False)
         return {
             "dtypes": sorted(self.dtypes),
-            "known": [_key(each) for each in self.weights.known.values()],
+            "known": [each.key for each in self.weights.known.values()],
             "met": self.regrouping.is_done if self.regrouping else self.met,
             "refusal": self.regrouping.refusal if self.regrouping else "",
             "doubt": self.regrouping.doubt if self.regrouping else "",
@@ -343,18 +338,12 @@ def _settings(job: Job) -> layout.Settings:
     return settings
 
 
-def _key(known: Known) -> str:
-    return known.name if known.slot is None else str(known.slot)
-
-
 def _line() -> str:
     place = places.here()
     return f"{Path(place.file).name}:{place.line}" if place else "a library"
 
 
 def watch(job: Job) -> execution.Tool:
-    given = layout.Settings(**job.settings)
-    regrouping = Regrouping(given, job.process) if given.against == layout.REGROUPED else None
-    recorder = Recorder(_settings(job), job.steps, regrouping)
+    recorder = Recorder(job)
     recorder.install()
     return recorder

@@ -10,7 +10,7 @@ from typing import Any, Iterable
 import numpy as np
 import torch
 
-from gradmatrix.worker.compare.layout import Settings
+from gradmatrix.worker.compare.layout import Settings, append
 from gradmatrix.worker.observe import names, steps
 
 
@@ -21,10 +21,15 @@ class Known:
     name: str
     slot: int | None
     """The parameter's number in the leading run. None if that run has no such tensor."""
-    tensor: Any
+    tensor: torch.Tensor
+
+    @property
+    def key(self) -> str:
+        """The same in both runs."""
+        return self.name if self.slot is None else str(self.slot)
 
 
-def _ready(tensor: Any) -> bool:
+def has_values(tensor: torch.Tensor) -> bool:
     return "Uninitialized" not in type(tensor).__name__ and tensor.device.type != "meta"
 
 
@@ -59,8 +64,7 @@ class Weights:
 
     def _slot(self, name: str, shape: list[int]) -> int | None:
         if not self.settings.lead:
-            with self._slots.open("a") as file:
-                file.write(json.dumps([name, shape]) + "\n")
+            append(self._slots, [name, shape])
             return len(self.known)
         alike = [slot for slot, (_, theirs) in self._free.items() if theirs == shape]
         exact = [slot for slot in alike if self._free[slot][0] == name]
@@ -69,12 +73,14 @@ class Weights:
             ours = {name for name, _ in self._names.values()}
             alike = [slot for slot in alike if self._free[slot][0] not in ours]
         slot = next(iter(exact or alike), None)
-        self._free.pop(-1 if slot is None else slot, None)
+        if slot is not None:
+            del self._free[slot]
         return slot
 
     def meet(self, tensors: Iterable[Any], fallback: str) -> list[Known]:
         """Name the tensors that are not yet known, and return only those."""
-        new = list({id(t): t for t in tensors if id(t) not in self.known and _ready(t)}.values())
+        unknown = {id(t): t for t in tensors if id(t) not in self.known}
+        new = list(filter(has_values, unknown.values()))
         found = {key: name for key, (name, _) in self._names.items()}
         if any(id(tensor) not in found for tensor in new):
             found = self._learn_names()

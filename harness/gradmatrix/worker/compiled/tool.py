@@ -56,11 +56,10 @@ class _Tool(execution.Tool):
 
     def __init__(self, job: Job) -> None:
         self.deadline = time.monotonic() + job.timeout
-        # Never closed: the process ends with the script.
-        self.held, self.graphs = ExitStack(), Graphs(same_draws=True)
-        self.trace = traced(job, self.graphs, self.held)
+        self.graphs = Graphs(same_draws=True)
+        self.trace = traced(job, self.graphs, execution.PATCHES)
         if self.trace.way is Way.COMPILED:
-            self.graphs.install(self.held)
+            self.graphs.install(execution.PATCHES)
 
     def backward(self, call: steps.Backward) -> ContextManager[object]:
         return self.trace.backward(call)

@@ -30,6 +30,8 @@ from gradmatrix.worker.script.unchecked import Part
 
 _GRACE = 20.0
 """Seconds past the time limit for which a report that is under way is waited for."""
+PATCHES = ExitStack()
+"""Holds what is changed in torch. It is never closed: the process ends with the script."""
 
 
 class Tool(steps.Listener):
@@ -74,11 +76,9 @@ class Run:
         """`stop` is called when the script has taken its steps."""
         self._begin(job, stop)
         self.tool: Tool = importlib.import_module(job.tool).watch(job)
-        # Never closed: the process ends with the script.
-        self._held = ExitStack()
         self.tool.stop = lambda: self._stop(self)
         watching = steps.intercept(self.tool, job.steps, self.tool.stop, self._trains)
-        self.tool.count = self._held.enter_context(watching)
+        self.tool.count = PATCHES.enter_context(watching)
         renames.install()
 
     def _begin(self, job: Job, stop: Callable[[Run], object]) -> None:
@@ -94,7 +94,8 @@ class Run:
             self._marked = os.getpid()
             self.rank()
             name = self.job.process or FIRST
-            name += f"-fork{os.getpid()}" * (os.getpid() != self.pid)
+            if os.getpid() != self.pid:
+                name += f"-fork{os.getpid()}"
             roster.write(Path(os.environ[ROOT]), roster.TRAINING, name, roster.Entry(Part.here("")))
 
     def resume(self, job: Job, stop: Callable[[Run], object]) -> None:

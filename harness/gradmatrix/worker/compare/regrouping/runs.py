@@ -82,7 +82,8 @@ class Regrouping:
         try:
             if not wrappers.HAS_MODES:
                 raise Refusal("This needs torch 1.13 or later.")
-            saved = sorted(Path(self.settings.lead or "").glob("groups-*")) * self.settings.altered
+            lead = self.settings.lead
+            saved = sorted(Path(lead).glob("groups-*")) if lead and self.settings.altered else []
             groups = [each for path in saved for each in pickle.loads(path.read_bytes())]
             self.expected = dealt(groups) if groups else []
         except Refusal as why:
@@ -139,13 +140,10 @@ class Regrouping:
                 self.origins.writing(inputs[0])
         result = function(*args, **kwargs)
         with stand_ins.paused():
-            if any(
-                t.requires_grad for t in (*tensors_in([result]), *inputs[:1] * (result is None))
-            ):
-                is_computed = any(
-                    t.grad_fn is not None for t in (*tensors_in([result]), *inputs[:1])
-                )
-                self.used += self.origins.of(inputs) if is_computed else ()
+            made = inputs[:1] if result is None else tensors_in([result])
+            if any(t.requires_grad for t in made):
+                if any(t.grad_fn is not None for t in (*made, *inputs[:1])):
+                    self.used += self.origins.of(inputs)
                 if name in _SCALING and result.numel() == 1:
                     self.factors += [float(each) for each in args if isinstance(each, (int, float))]
                 return result
