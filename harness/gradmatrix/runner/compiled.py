@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -117,34 +117,41 @@ def _guilty_line(captured: Report, eager: Report, event: int) -> Lines:
     return next(filter(None, ordered), ())
 
 
-def _difference(stage: Stage, eager: Report, event: int, share: float) -> Difference:
+def _difference(stage: Stage, eager: Report, event: int, share: float, cause: str) -> Difference:
     calls = [each.lines for each in eager.events[: event + 1] if each.kind == "call"]
     subject = "a result" if eager.events[event].kind == "call" else "a gradient"
     call = calls[-1] if calls else eager.events[event].lines
-    return Difference(stage, min(share, 1.0), differs(subject, share), call)
+    return Difference(stage, min(share, 1.0), f"{differs(subject, share)} {cause}", call)
 
 
 def _unchecked(first: Report, why: str) -> Examined:
-    lines: Sequence[tuple[str, int]] = first.events[0].lines if first.events else ()
+    lines = first.events[0].lines
     what = f"Whether torch.compile traced this code rightly. {why}"
     return Examined(unchecked=[Part(what, *next(iter(lines), ()))])
 
 
-def _failure(outcome: Outcome, how: str) -> str:
+def failure_of(outcome: Outcome, how: str) -> str:
+    """Why a run that was made in this way did not take its steps. Empty if it did."""
     if outcome.error:
-        return f"{how}, the script fails with {str(outcome.error).partition(chr(10))[0]:.300}"
-    return f"{how}, the script ran out of time." * (outcome.ending is Ending.TIMEOUT)
+        first_line = str(outcome.error).partition("\n")[0]
+        return f"{how}, the script fails with {first_line:.300}"
+    return f"{how}, the script ran out of time." if outcome.ending is Ending.TIMEOUT else ""
 
 
-def _traced(first: Report, uncompiled: Outcome, launch: Launch) -> Examined:
+def beyond_graphs(compiled: Outcome, run_eager: Callable[[], Outcome], launch: Launch) -> Examined:
+    """What further runs add to the replays of the run as it is written."""
+    first = report_of(compiled)
+    if not first.called or first.differences or compiled.error or not first.events:
+        return Examined()
+    uncompiled = run_eager()
     eager, apart = report_of(uncompiled), _APART_IN_HALF if first.in_half else _APART
     event, share = _parting(first, eager)
     if not share and len(first.events) == len(eager.events):
         return Examined()
-    if why := _failure(uncompiled, "Uncompiled"):
+    if why := failure_of(uncompiled, "Uncompiled"):
         return _unchecked(first, why)
     outcome = launch({"way": Way.CAPTURED, "closely": True})
-    if why := _failure(outcome, "With its graphs in eager mode"):
+    if why := failure_of(outcome, "With its graphs in eager mode"):
         return _unchecked(first, why)
     captured = report_of(outcome)
     early, gap = _parting(captured, eager)
@@ -154,22 +161,10 @@ def _traced(first: Report, uncompiled: Outcome, launch: Launch) -> Examined:
         if where < early or (where == early and noise > gap / 10):
             why = "Two eager runs of the script differ too. Seed all that it draws, and try again."
             return _unchecked(first, why)
-        found, line = (
-            _difference(Stage.DYNAMO, eager, early, gap),
-            _guilty_line(captured, again, early),
-        )
-        what = f"{found.what} The fault is in Dynamo."
-        return Examined([replace(found, what=what, lines=(line,) if line else ())])
+        found = _difference(Stage.DYNAMO, eager, early, gap, "The fault is in Dynamo.")
+        line = _guilty_line(captured, again, early)
+        return Examined([replace(found, lines=(line,) if line else ())])
     if first.exact and share > _APART_IN_HALF and early > event:
-        found = _difference(Stage.USE, eager, event, share)
-        what = f"{found.what} Each graph is right by itself, but not as the script uses it."
-        return Examined([replace(found, what=what)])
+        cause = "Each graph is right by itself, but not as the script uses it."
+        return Examined([_difference(Stage.USE, eager, event, share, cause)])
     return Examined()
-
-
-def beyond_graphs(compiled: Outcome, uncompiled: Callable[[], Outcome], launch: Launch) -> Examined:
-    """What further runs add to the replays of the run as it is written."""
-    first = report_of(compiled)
-    if not first.called or first.differences or compiled.error or not first.events:
-        return Examined()
-    return _traced(first, uncompiled(), launch)

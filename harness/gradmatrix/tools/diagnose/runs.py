@@ -68,7 +68,7 @@ def _joined(outside: Diagnosis, inside: Diagnosis, more: compiled.Examined) -> D
 def _why_not(first: Outcome, second: Outcome) -> str:
     """Why the uncompiled run does not speak for the compiled one, if that is so."""
     if second.error and not first.error:
-        return f"Uncompiled, the script fails with {str(second.error).partition(chr(10))[0]:.300}"
+        return compiled.failure_of(second, "Uncompiled")
     if second.ending is Ending.TIMEOUT or second.report is None:
         return "Uncompiled, the script did not take its steps in time."
     return ""

@@ -158,25 +158,25 @@ class Graphs:
         """The first call that differs, with the nodes among which the fault lies."""
         kinds = (n.meta.get("example_value") for n in graph.module.graph.nodes)
         dynamic = any(isinstance(each, torch.SymInt) for each in kinds)
+        doubt = None
         for sample in sorted(samples, key=lambda each: not each.incoming):
             referee = Referee(graph.module, sample)
             got = sample.answer(graph.compiled)
             self.in_half |= referee.in_half
             self.exact &= not (referee.in_half or referee.drawing or referee.suspects(got))
             gap, chosen = referee.gap(got), nodes.calls_in(graph.module)
+            if not gap:
+                continue
             search = Search(referee, dynamic, deadline)
-            if gap and referee.drawing and not referee.drew_alike(got):
+            if referee.drawing and not referee.drew_alike(got):
                 # It may only have drawn other numbers, so the rest is compiled without the draws.
                 chosen = [node for node in chosen if node not in referee.drawing]
                 gap = referee.gap(sample.answer(search.compiled(chosen, graph.backend)))
-                samples = [sample]
             if gap:
-                graph.open, self.judged = "", self.judged + 1
-                return self._difference(graph, sample, gap), search, chosen
-            if len(samples) == 1:
-                break
+                doubt = self._difference(graph, sample, gap), search, chosen
+            break
         graph.open, self.judged = "", self.judged + 1
-        return None
+        return doubt
 
     def _difference(self, graph: _Graph, sample: Sample, gap: Gap) -> Difference:
         kind, number = gap.key
@@ -199,17 +199,15 @@ class Graphs:
             where = "this line" if len(lines) == 1 else f"these {len(lines)} lines"
             culprit = "AOT autograd" if early else f"the backend `{name}`"
             what = f"{found.what} The fault is in {culprit}."
-            what += f" With {where} left uncompiled, the two agree." * (remains is False)
+            if remains is False:
+                what += f" With {where} left uncompiled, the two agree."
             stage = Stage.AOT if early else Stage.BACKEND
-            causes.append(_located(replace(found, stage=stage, what=what), guilty))
+            cause = _located(replace(found, stage=stage, what=what), guilty)
+            causes.append(cause)
             if self.drafts:
-                how = ("aot_eager", None) if early else (name, graph.backend)
-                given = (
-                    search.referee.sample,
-                    self.drafts,
-                    drafts.arguments(how[0], how[1], search.dynamic),
-                )
-                made, cause = partial(drafts.of_nodes, graph.module, guilty, *given), causes[-1]
+                backend = ("aot_eager", None) if early else (name, graph.backend)
+                sample, how = search.referee.sample, drafts.arguments(*backend, search.dynamic)
+                made = partial(drafts.of_nodes, graph.module, guilty, sample, self.drafts, how)
                 saving.save(self.drafts, cause.operation, next(iter(cause.at), ()), made)
             if not remains:
                 break
