@@ -115,7 +115,7 @@ def compare(
     errors = " ".join(str(error) for error in answer.deciding.errors if error)
     found, failed = (answer.verdict is each for each in (Verdict.DIFFERENT, Verdict.NOT_COMPARABLE))
     status = unchecked.exit_status(found, failed, bool(answer.unchecked), request.allow_unchecked)
-    advice = [unchecked.ADVICE] * (status == 2 and not failed)
+    advice = [unchecked.ADVICE] if status == 2 and not failed else []
     if said := [*advice, *guard.account.refusal(errors), *guard.account.lines()]:
         output.say(["", *(row for line in said for row in wrap(plain(line)))], err=as_json)
     return status

@@ -13,7 +13,6 @@ from gradmatrix.errors import GradmatrixError
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import of_script
 from gradmatrix.tools import diagnose as tool
-from gradmatrix.tools.diagnose.runs import Settings
 
 
 @click.command(cls=ScriptCommand)
@@ -43,12 +42,10 @@ def diagnose(
             "diagnose runs on one release at a time. Give one --torch or one --python; "
             "`gradmatrix compare` sets two side by side."
         )
-    with prepared(request, [target], [script], once=True) as (guard, (interpreter,)):
-        steps = click.get_current_context().get_parameter_source("steps")
-        settings = Settings(
-            verify=verify, drafts="", may_go_on=steps is click.core.ParameterSource.DEFAULT
-        )
-        answer = tool.diagnose(guard, interpreter, script, settings, announce, cases_folder)
+    steps = click.get_current_context().get_parameter_source("steps")
+    may_go_on = steps is click.core.ParameterSource.DEFAULT
+    with prepared(request, [target], [script], once=True) as (guard, (at,)):
+        answer = tool.diagnose(guard, at, script, announce, verify, may_go_on, cases_folder)
     if as_json:
         output.emit(**answer.fields)
     output.say(["", *answer.lines], err=as_json)

@@ -108,9 +108,10 @@ def running(steps: int) -> Callable[[F], F]:
 
 
 def _cases_folder(_: click.Context, __: click.Parameter, folder: Path | None) -> Path | None:
-    if folder and not os.access(
-        next(p for p in (folder, *folder.absolute().parents) if p.exists()), os.W_OK | os.X_OK
-    ):
+    if folder is None:
+        return None
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not os.access(nearest, os.W_OK | os.X_OK):
         raise click.BadParameter(f"{folder} cannot be written to.")
     return folder
 

@@ -170,11 +170,9 @@ def _of_the_trainer(first: Outcome, children: list[Outcome]) -> Outcome:
     chosen = min(trained, key=lambda each: (each.rank or 0, each.process), default=first)
     if first.error:
         earliest = min((each for each in (first, *children) if each.error), key=lambda e: e.time)
-        return (
-            replace(chosen, ending=first.ending, error=first.error)
-            if earliest is first
-            else earliest
-        )
+        if earliest is not first:
+            return earliest
+        return replace(chosen, ending=first.ending, error=first.error)
     return chosen if trained else next((each for each in children if each.error), first)
 
 
@@ -224,28 +222,22 @@ class Start:
     """How many steps to take, if not as many as the request says."""
 
 
-def _outcome(
-    guard: Guard,
-    interpreter: Interpreter,
-    start: Start,
-    folder: Path,
-    copy: str,
-    status: int | None,
-) -> Outcome:
+def _outcome(guard: Guard, at: Interpreter, name: str, job: Job, status: int | None) -> Outcome:
+    folder = Path(job.folder)
     first, *read = (_read(guard, each) for each in (folder, *sorted(folder.glob(f"{CHILDREN}/*"))))
-    children, name = [each for each in read if each], start.script.name
+    children = [each for each in read if each]
     # Without a result of its own, the script put another program in its place.
     if first or (status == 0 and children):
         chosen = _of_the_trainer(first or Outcome(Ending.FINISHED), children)
         rest = [each for each in (first, *children) if each and each.process != chosen.process]
-        peers = [each for each in rest if start.every_rank and (each.backwards or each.ranks > 1)]
+        peers = [each for each in rest if job.every_rank and (each.backwards or each.ranks > 1)]
         seen = [each.process for each in (chosen, *peers)]
         others = trainers.others(folder, seen, chosen.rank, chosen.ranks)
-        parts = (replace(each, file=each.file.removeprefix(copy)) for each in others)
+        parts = (replace(each, file=each.file.removeprefix(job.copy)) for each in others)
         return replace(chosen, others=list(dict.fromkeys(parts)), peers=peers)
     if (folder / LACKING).exists():
         raise GradmatrixError(
-            f"{name} was not run, and nothing was checked: torch {interpreter.target} "
+            f"{name} was not run, and nothing was checked: torch {at.target} "
             f"lacks a name that gradmatrix needs ({(folder / LACKING).read_text('utf-8')}). "
             "Upgrade gradmatrix, or use --torch latest."
         )
@@ -254,7 +246,7 @@ def _outcome(
     if not (folder / STARTED).exists():
         raise GradmatrixError(
             f"{name} was not run: {_death(status).message}, while gradmatrix was "
-            f"setting up in {interpreter.python}. If that environment can import torch and "
+            f"setting up in {at.python}. If that environment can import torch and "
             "numpy, report this with the output above."
         )
     return Outcome(Ending.DIED, error=_death(status))
@@ -264,22 +256,29 @@ def launch_in_turn(
     guard: Guard, interpreter: Interpreter, starts: Sequence[Start], kept: bool = True
 ) -> list[Outcome]:
     """Each finds the files that those before it wrote. Unless `kept`, --keep-files does not."""
-    steps, timeout = guard.request.steps, guard.request.timeout
-    with tempfile.TemporaryDirectory(dir=guard.shared) as name, guard.view(kept) as view:
-        folders, orders = [Path(name, str(n)) for n in range(len(starts))], []
-        for start, folder in zip(starts, folders, strict=True):
-            folder.mkdir()
-            script, place = start.script, (str(folder), view.copy)
-            path = script.name if script.module else view.inward(str(script.path))
-            argv = list(map(view.inward, (script.name, *script.args)))
-            limits = (start.steps or steps, timeout, dict(start.settings))
-            Job(start.tool, path, argv, *limits, *place, script.module, start.every_rank).save()
-            command = [str(interpreter.python), str(BOOT), "script", str(folder)]
+    with tempfile.TemporaryDirectory(dir=guard.shared) as scratch, guard.view(kept) as view:
+        jobs, orders = [], []
+        for n, start in enumerate(starts):
+            script = start.script
+            job = Job(
+                start.tool,
+                script.name if script.module else view.inward(str(script.path)),
+                argv=list(map(view.inward, (script.name, *script.args))),
+                steps=start.steps or guard.request.steps,
+                timeout=guard.request.timeout,
+                settings=dict(start.settings),
+                folder=str(Path(scratch, str(n))),
+                copy=view.copy,
+                module=script.module,
+                every_rank=start.every_rank,
+            )
+            job.save()
+            jobs.append((script.name, job))
+            command = [str(interpreter.python), str(BOOT), "script", job.folder]
             variables = _variables(interpreter) | {"PYTHONHASHSEED": str(start.hash_seed)}
-            orders.append(view.order(command, variables, timeout + _GRACE))
+            orders.append(view.order(command, variables, job.timeout + _GRACE))
         status = view.run(*orders)
-        pairs = zip(starts, folders, strict=True)
-        return [_outcome(guard, interpreter, *pair, view.copy, status) for pair in pairs]
+        return [_outcome(guard, interpreter, name, job, status) for name, job in jobs]
 
 
 def launch(

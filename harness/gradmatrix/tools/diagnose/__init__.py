@@ -75,14 +75,13 @@ def _summary(outcome: Outcome, diagnosis: Diagnosis, torch: str) -> Iterator[str
         yield "The script was stopped there. --steps lets it run further."
 
 
-def _suspects(diagnosis: Diagnosis, saved: list[Suspect], at: Interpreter) -> list[Suspect]:
+def _suspects(diagnosis: Diagnosis, guard: Guard, drafts: Path, side: Side) -> list[Suspect]:
     """The saved suspects, and the faults of compiled code that no single graph shows."""
+    saved = suspects.saved(guard, drafts, side)
     lines = {each.at for each in saved}
     places = (f.at for f in diagnosis.findings if f.kind is Kind.COMPILED)
     others = (line_at(place.file, place.line) if place else None for place in places)
-    return saved + [
-        suspects.of_tracing(line, Side(at, "cpu")) for line in others if line not in lines
-    ]
+    return saved + [suspects.of_tracing(line, side) for line in others if line not in lines]
 
 
 @dataclass(frozen=True)
@@ -98,15 +97,20 @@ def diagnose(
     guard: Guard,
     interpreter: Interpreter,
     script: Script,
-    settings: runs.Settings,
     announce: Callable[[str], None],
+    verify: bool,
+    may_go_on: bool,
     folder: Path | None,
 ) -> Answer:
-    """Watch the script and report on it. A `folder` gets a case of each wrong call."""
+    """Watch the script and report on it. A `folder` gets a case of each wrong call.
+
+    With `may_go_on`, the script takes more steps than the request has if a check wants to see them.
+    """
     drafts = guard.shared / "drafts"
+    settings: dict[str, Any] = {"verify": verify, "may_go_on": may_go_on}
     if folder:
         drafts.mkdir()
-        settings = {**settings, "verify": True, "drafts": str(drafts)}
+        settings |= {"verify": True, "drafts": str(drafts)}
     outcome, diagnosis = runs.watched(guard, interpreter, script, settings, announce)
     torch = str(interpreter.target)
     diagnosis = replace(
@@ -119,9 +123,7 @@ def diagnose(
     error = _own_error(outcome, diagnosis)
     written = None
     if folder:
-        listed = _suspects(
-            diagnosis, suspects.saved(guard, drafts, Side(interpreter, "cpu")), interpreter
-        )
+        listed = _suspects(diagnosis, guard, drafts, Side(interpreter, "cpu"))
         written = cases.write(listed, folder, guard.request, announce)
     fields = {
         "torch": torch,
@@ -139,7 +141,8 @@ def diagnose(
         "reproducers": suspects.fields(written),
     }
     closing = [*_summary(outcome, diagnosis, torch), *problems, *suspects.lines(written)]
-    closing += [unchecked.ADVICE] * bool(missed and not (allowed or problems or diagnosis.findings))
+    if missed and not (allowed or problems or diagnosis.findings):
+        closing.append(unchecked.ADVICE)
     closing += [*guard.account.refusal(str(outcome.error or "")), *guard.account.lines()]
     return Answer(
         unchecked.exit_status(bool(diagnosis.findings), bool(problems), bool(missed), allowed),

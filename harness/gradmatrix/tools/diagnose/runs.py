@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any
 
 from gradmatrix.runner import compiled
 from gradmatrix.runner.isolation.guard import Guard
@@ -21,16 +21,6 @@ from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind, Place,
 from gradmatrix.worker.script.unchecked import Part
 
 TOOL = "gradmatrix.worker.diagnose.tool"
-
-
-class Settings(TypedDict):
-    """What the user asks of the watcher."""
-
-    verify: bool
-    drafts: str
-    """The folder in which to leave what is to become a case. Empty if none is wanted."""
-    may_go_on: bool
-    """Whether the script may take more steps than the request has, if a check wants to see them."""
 
 
 def _place(lines: Lines) -> Place | None:
@@ -78,7 +68,7 @@ def watched(
     guard: Guard,
     at: Interpreter,
     script: Script,
-    settings: Settings,
+    settings: dict[str, Any],
     announce: Callable[[str], None],
 ) -> tuple[Outcome, Diagnosis]:
     """The outcome of the script as it is written, and all that was found."""

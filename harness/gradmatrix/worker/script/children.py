@@ -34,7 +34,7 @@ from gradmatrix.worker.script.execution import Run
 from gradmatrix.worker.script.unchecked import Part
 
 _STARTUP = str(jobs.STARTUP)
-_ROOT, _NAME = jobs.ROOT, "GRADMATRIX_PROCESS"
+_NAME = "GRADMATRIX_PROCESS"
 _ISOLATED = re.compile(r"python[\d.]*(\.exe)?( +-[a-ln-zA-Z]+)* +-[a-zA-Z]*[IES]")
 """Such an interpreter never loads our `sitecustomize`."""
 _HELPERS = ("torch.utils.data", "torch._inductor", "multiprocessing.managers", "subprocess")
@@ -134,7 +134,7 @@ def _watch_commands() -> None:
             variables = named["env"] = dict(os.environ if given is None else given)
             variables[_NAME] = _name_for(args)
             if variables[_NAME]:
-                variables[_ROOT] = os.environ[_ROOT]
+                variables[jobs.ROOT] = os.environ[jobs.ROOT]
                 variables["PYTHONPATH"] = _with_startup(variables.get("PYTHONPATH", ""))
         begin(self, args, *rest, **named)
 
@@ -162,7 +162,7 @@ def _follow(run: Run, root: Path) -> None:
 def lead(run: Run) -> None:
     """Begin to follow child processes. The first process calls it just before the script starts."""
     root = Path(run.job.folder)
-    os.environ[_ROOT] = str(root)
+    os.environ[jobs.ROOT] = str(root)
     facts = {"pid": os.getpid(), "torch": torch.__file__, "deadline": time.time() + run.job.timeout}
     (root / jobs.STARTED).write_text(json.dumps(facts), encoding="utf-8")
     _follow(run, root)
@@ -204,9 +204,9 @@ def linger(run: Run) -> None:
         time.sleep(_TICK)
 
 
-def await_end(run: Run, deadline: float) -> str:
+def await_end(run: Run) -> str:
     """Returns when children have taken the steps, or time is up. That is then the run's ending."""
-    root, since = Path(run.job.folder), None
+    root, deadline, since = Path(run.job.folder), time.time() + run.job.timeout, None
     while time.time() < deadline:
         time.sleep(_TICK)
         if run.tool.is_stuck():
@@ -231,14 +231,14 @@ def _facts(root: Path) -> dict[str, Any]:
 
 def _job(root: Path, wanted: str) -> jobs.Job:
     """A shell may start several processes under one name."""
-    for n in itertools.count():
-        name = wanted + f"+{n}" * bool(n)
+    name, copies = wanted, itertools.count(1)
+    while True:
+        folder = root / jobs.CHILDREN / name
         try:
-            (root / jobs.CHILDREN / name).mkdir(parents=True)
+            folder.mkdir(parents=True)
+            return replace(jobs.load(root), folder=str(folder), process=name)
         except FileExistsError:
-            continue
-        return replace(jobs.load(root), folder=str(root / jobs.CHILDREN / name), process=name)
-    raise AssertionError("unreachable")
+            name = f"{wanted}+{next(copies)}"
 
 
 def _wait(run: Run) -> None:
@@ -279,7 +279,7 @@ def _run_to_the_end(function: Any, run: Run) -> None:
 
 def attach() -> None:
     """Join the run from a new interpreter that has just imported torch, if it is the same torch."""
-    root = Path(os.environ[_ROOT])
+    root = Path(os.environ[jobs.ROOT])
     if os.path.realpath(torch.__file__) != os.path.realpath(_facts(root)["torch"]):
         _cannot_follow(root, os.environ[_NAME])
         return

@@ -21,10 +21,6 @@ def behind(error: BaseException) -> BaseException | None:
     return error.__context__ if isinstance(error.__context__, Exception) else error
 
 
-def _frames(error: BaseException) -> list[tuple[str, int]]:
-    return [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
-
-
 def _missing(error: BaseException | None, depth: int = 8) -> str | None:
     """The package that is not installed. Libraries often raise another error in its place."""
     if error is None or not depth:
@@ -44,7 +40,7 @@ def _missing(error: BaseException | None, depth: int = 8) -> str | None:
 
 def describe(error: BaseException) -> dict[str, Any]:
     """The error's type and message, and the user's line that it came from."""
-    frames = _frames(error)
+    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
     users = [frame for frame in frames if places.is_users(frame[0])]

@@ -44,6 +44,7 @@ class Job:
     """The name of a child process. Empty in the first one."""
 
     def save(self) -> None:
+        Path(self.folder).mkdir()
         Path(self.folder, JOB).write_text(json.dumps(asdict(self)), encoding="utf-8")
 
 

@@ -7,7 +7,6 @@ import os
 import runpy
 import sys
 import threading
-import time
 import types
 from contextlib import suppress
 from pathlib import Path
@@ -67,8 +66,7 @@ def _finish(run: Run, ending: str = "stopped", error: BaseException | None = Non
 
 
 def _oversee(run: Run) -> None:
-    deadline = time.time() + run.job.timeout
-    _finish(run, children.await_end(run, deadline))
+    _finish(run, children.await_end(run))
 
 
 def main(folder: Path) -> NoReturn:

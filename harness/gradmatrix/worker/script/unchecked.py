@@ -43,7 +43,7 @@ def grouped(parts: Iterable[Part]) -> Iterator[str]:
     for part in parts:
         by_kind[part.what].update({part.where: None} if part.file else {})
     for what, found in by_kind.items():
-        more = f" and {len(found) - _MOST_PLACES} more" * (len(found) > _MOST_PLACES)
+        more = f" and {len(found) - _MOST_PLACES} more" if len(found) > _MOST_PLACES else ""
         yield f"{', '.join(list(found)[:_MOST_PLACES])}{more}: {what}" if found else what
 
 
