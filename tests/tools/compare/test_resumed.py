@@ -26,7 +26,8 @@ if "--resume" in sys.argv:
     seen = 0 if lost == "counter" else saved["step"]
     if lost != "random":
         torch.set_rng_state(saved["random"])
-for step in range(start, 12 if lost == "short" else 40):
+end = 12 if lost == "short" else 14 if lost == "end" and start else 40
+for step in range(start, end):
     seen += 1
     optimizer.zero_grad()
     ((model(X[step]) - Y[step]).pow(2).mean() * seen).backward()
@@ -90,6 +91,7 @@ def test_a_resumed_run_that_fails_is_different(resumed):
         ("nothing", (), "did not load its checkpoint"),
         ("all", (), "saved no checkpoint in 40 steps"),
         ("short", (), "no step after its first checkpoint"),
+        ("end", ("--resume-with", "--resume"), "the resumed run ended after 2 of 5"),
         ("nothing", ("--resume-with", "'--resume"), "cannot be split"),
     ],
 )

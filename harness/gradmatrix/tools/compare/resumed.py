@@ -140,9 +140,15 @@ def _judged(plan: Plan, recordings: Sequence[Recording]) -> Pass:
         difference,
         lost=tuple(lost),
     )
-    if lost or any(group.informative for group in groups):
+    if lost:
         return base
-    reason = "The two runs have no gradient in common, other than zeros or NaN."
+    due, taken = (each.steps for each in recordings)
+    if taken < due:
+        reason = f"The steps in common agree, but the resumed run ended after {taken} of {due}."
+    elif not any(group.informative for group in groups):
+        reason = "The two runs have no gradient in common, other than zeros or NaN."
+    else:
+        return base
     return replace(base, verdict=Verdict.NOT_COMPARABLE, reason=reason)
 
 
