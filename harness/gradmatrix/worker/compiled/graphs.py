@@ -205,8 +205,9 @@ class Graphs:
             cause = _located(replace(found, stage=stage, what=what), guilty)
             causes.append(cause)
             if self.drafts:
-                backend = ("aot_eager", None) if early else (name, graph.backend)
-                sample, how = search.referee.sample, drafts.arguments(*backend, search.dynamic)
+                label, backend = ("aot_eager", None) if early else (name, graph.backend)
+                how = drafts.arguments(label, backend, search.dynamic)
+                sample = search.referee.sample
                 made = partial(drafts.of_nodes, graph.module, guilty, sample, self.drafts, how)
                 saving.save(self.drafts, cause.operation, next(iter(cause.at), ()), made)
             if not remains:
