@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any
 
 from gradmatrix.runner import compiled
 from gradmatrix.runner.isolation.guard import Guard
@@ -21,16 +21,6 @@ from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind, Place,
 from gradmatrix.worker.script.unchecked import Part
 
 TOOL = "gradmatrix.worker.diagnose.tool"
-
-
-class Settings(TypedDict):
-    """What the user asks of the watcher."""
-
-    verify: bool
-    drafts: str
-    """The folder in which to leave what is to become a case. Empty if none is wanted."""
-    may_go_on: bool
-    """Whether the script may take more steps than the request has, if a check wants to see them."""
 
 
 def _place(lines: Lines) -> Place | None:
@@ -68,7 +58,7 @@ def _joined(outside: Diagnosis, inside: Diagnosis, more: compiled.Examined) -> D
 def _why_not(first: Outcome, second: Outcome) -> str:
     """Why the uncompiled run does not speak for the compiled one, if that is so."""
     if second.error and not first.error:
-        return f"Uncompiled, the script fails with {str(second.error).partition(chr(10))[0]:.300}"
+        return compiled.failure_of(second, "Uncompiled")
     if second.ending is Ending.TIMEOUT or second.report is None:
         return "Uncompiled, the script did not take its steps in time."
     return ""
@@ -78,7 +68,7 @@ def watched(
     guard: Guard,
     at: Interpreter,
     script: Script,
-    settings: Settings,
+    settings: dict[str, Any],
     announce: Callable[[str], None],
 ) -> tuple[Outcome, Diagnosis]:
     """The outcome of the script as it is written, and all that was found."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ WITHOUT = {"eager": "torch.compile", "no-checkpoint": "torch.utils.checkpoint"}
 """The choices of `--against` for which one side goes without something."""
 REGROUPED, RESUMED = "regrouped", "resumed"
 AGAINST = (*WITHOUT, REGROUPED, RESUMED)
+GRADIENTS = "gradients-{}.jsonl"
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,14 @@ class Resuming:
 
 def gradients(folder: Path, step: int) -> Path:
     """A JSON line for each tensor that was stepped for the `step`th time, counting from 1."""
-    return folder / f"gradients-{step}.jsonl"
+    return folder / GRADIENTS.format(step)
 
 
 def trace(folder: Path, steps_done: int) -> Path:
     """A JSON line for each input, draw, module output and loss, in the order seen."""
     return folder / f"trace-{steps_done}.jsonl"
+
+
+def append(path: Path, line: object) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line) + "\n")
