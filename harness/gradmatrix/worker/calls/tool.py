@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from itertools import takewhile
@@ -13,15 +15,19 @@ from typing import Any, Iterator
 
 import torch
 
-from gradmatrix.worker.calls import layout, marks, taps
+from gradmatrix.worker.calls import layout, marks, naming
 from gradmatrix.worker.calls.lines import Lines
 from gradmatrix.worker.calls.passes import Passes
 from gradmatrix.worker.calls.recorder import FULL, Recorder
-from gradmatrix.worker.observe import captures, graph, out_of_sight, places, regions, steps
+from gradmatrix.worker.observe import captures, graph, places, regions, steps
+from gradmatrix.worker.observe.interception import Interceptor
+from gradmatrix.worker.observe.patches import Patches
 from gradmatrix.worker.script import execution
 from gradmatrix.worker.script.job import Job
 from gradmatrix.worker.script.unchecked import Part
 
+_VIEWS = (".T", ".mT", ".H", ".mH", ".real", ".imag")
+"""The attributes through which a gradient passes."""
 _FUNCTION = "it is a custom Function, whose code cannot be taken to another release"
 _UNSEEN = (
     "backward reaches it from this line, but it was made out of sight, as in TorchScript or C++"
@@ -44,18 +50,36 @@ class _Tool(execution.Tool):
         self.unchecked: dict[Part, None] = {}
         # Never closed: the process ends with the script.
         self.held = ExitStack()
-        out_of_sight.install(self.held, self.unchecked.setdefault)
         self.optimizers: dict[str, list[str]] = {}
         """The implementations that each may use, named as the sweep's checks are."""
         self.passes = Passes(self.recorder)
         self.recorder.sites.install()
-        taps.install(self.held, self._tap, self._compile)
+        interceptor = Interceptor(self._tap, lambda: self.recorder.here.busy, also=_VIEWS)
+        interceptor.show_python_functions()
+        interceptor.show_custom_backwards()
+        interceptor.install(self.held, self.unchecked.setdefault, self._without_compiler())
         self.lines.start()
 
     def _is_reported(self) -> bool:
         """False in a DataLoader's worker, and in a rank whose recording would not be read."""
         grouped = getattr(torch.distributed, "is_initialized", bool)()
         return os.getpid() == self.pid and not (grouped and torch.distributed.get_rank())
+
+    def _without_compiler(self) -> Patches:
+        """Have `torch.compile` compile nothing, and note that it was asked to."""
+        if not hasattr(torch, "compile"):
+            return []
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        original = torch.compile
+
+        @functools.wraps(original)
+        def noted(model: Any = None, **named: Any) -> Any:
+            # Without a model it gives a decorator, which comes back here.
+            if not (model is None or named.get("disable")):
+                self._compile(sys._getframe(1))
+            return original(model, **named)
+
+        return [(torch, "compile", noted)]
 
     def _compile(self, caller: FrameType) -> None:
         """`cond`, `scan` and `flex_attention` compile the function that they are given."""
@@ -68,10 +92,10 @@ class _Tool(execution.Tool):
         else:
             self.compiled = True
 
-    def _tap(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        if self._is_reported():
-            return self.recorder.tap(name, function, args, kwargs)
-        return function(*args, **kwargs)
+    def _tap(self, name: str, function: Any, args: Any, kwargs: Any, dotted: str) -> Any:
+        if name.endswith("=") or not self._is_reported():
+            return function(*args, **kwargs)
+        return self.recorder.tap(dotted or naming.name_of(function), function, args, kwargs)
 
     def resume(self, job: Job) -> None:
         sites, self.pid = self.recorder.sites, os.getpid()

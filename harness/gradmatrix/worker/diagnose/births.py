@@ -13,6 +13,7 @@ import torch
 from gradmatrix.worker.diagnose import sites
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.observe import tags
+from gradmatrix.worker.observe.patches import Patches
 from gradmatrix.worker.observe.tags import Tags
 
 
@@ -50,7 +51,7 @@ class Births:
         birth = self._found[id(made)] = Birth(sites.capture(""), next(self._order), copied)
         self._latest[type(made)] = birth.site
 
-    def patches(self) -> list[tuple[Any, str, Any]]:
+    def patches(self) -> Patches:
         module, parameter = torch.nn.Module, torch.nn.Parameter
         new, assign = parameter.__new__, module.__setattr__
 

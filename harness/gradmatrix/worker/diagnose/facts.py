@@ -15,7 +15,7 @@ from gradmatrix.worker.diagnose import memory, operations, sites, writes
 from gradmatrix.worker.diagnose.check import Backward, Step
 from gradmatrix.worker.diagnose.cuts import Flow
 from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.ledger import Contribution, Ledger, is_called_from
+from gradmatrix.worker.diagnose.ledger import Contribution, Ledger
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.passes import Passes
 from gradmatrix.worker.diagnose.peers import Peers
@@ -25,7 +25,7 @@ from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 from gradmatrix.worker.diagnose.survey import Survey
 from gradmatrix.worker.diagnose.tape import Observer, Tape
-from gradmatrix.worker.observe import steps
+from gradmatrix.worker.observe import places, steps
 from gradmatrix.worker.observe.tensors import tensors_in
 
 _OPERATION, _WEIGHT = 20_000, 20
@@ -85,7 +85,7 @@ class Facts(Observer):
 
     def writing(self, operation: Operation, targets: list[Tensor]) -> None:
         self.checks.writing(operation, targets)
-        if operation.name == "copy_" and not is_called_from("init.py"):
+        if operation.name == "copy_" and not places.is_called_from("init.py"):
             self.births.loaded.update(memory.key(t) for t in targets if memory.node(t) is None)
 
     def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
@@ -114,7 +114,7 @@ class Facts(Observer):
                 self.checks.computed(operation, inputs, made)
                 scaling = operation.stem == "mul" and made[0].numel() == 1
                 record = record_of(memory.node(made[0])) if scaling else None
-                if record is not None and is_called_from("grad_scaler.py"):
+                if record is not None and places.is_called_from("grad_scaler.py"):
                     record.scaled = True
 
     def glanced(self, name: str, tensor: Tensor, result: Any) -> None:

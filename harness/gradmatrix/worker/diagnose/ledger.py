@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
-import sys
 import threading
 import weakref
 from dataclasses import dataclass, field
@@ -95,11 +93,6 @@ class Account:
         if self.written or self.checksum is None:
             return True
         return memory.checksum(leaf.detach()) != self.checksum
-
-
-def is_called_from(file: str, depth: int = 14) -> bool:
-    frames = itertools.islice(places.stack(sys._getframe(2)), depth)
-    return any(frame.f_code.co_filename.endswith(file) for frame in frames)
 
 
 class Ledger:
@@ -259,7 +252,7 @@ class Ledger:
             self._use(account)
             self.checks.gradient_unscaled(account)
             account.unscaled = True
-        elif is_called_from("clip_grad.py"):
+        elif places.is_called_from("clip_grad.py"):
             account.clipped = sites.capture("clipping")
             self.checks.gradient_clipped(account)
         else:

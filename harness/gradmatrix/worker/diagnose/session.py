@@ -82,7 +82,8 @@ class Session(steps.Listener):
         taps = Taps(self.tape, self.verifier.everything, spies.patches(self.tape, listening))
         Session.current = self
         try:
-            with taps.installed(), ExitStack() as undo:
+            with ExitStack() as undo:
+                taps.install(undo)
                 self.graphs.install(undo)
                 yield
         finally:

@@ -86,17 +86,17 @@ class Tape:
     def is_idle(self) -> bool:
         return self.here.busy or self.retired or not self.here.watched or bool(captures.under_way)
 
-    def run(self, operation: Operation, function: Any, opaque: bool = True, cls: Any = None) -> Any:
-        """Call it, and take notes. Operations inside it are watched too unless it is `opaque`.
+    def run(self, name: str, function: Any, args: Any, kwargs: Any, cls: Any = None) -> Any:
+        """Call it, and take notes.
 
-        `cls` is the custom Function that it applies.
+        `cls` is the custom Function that it applies. The operations inside one are watched too.
         """
+        operation = Operation(name, args, kwargs, None if cls else function)
         if self.here.recomputing and cls is None:
             return self.caller(operation, function, None)
         if self.is_idle() or (self.here.stepping and not torch.is_grad_enabled()):
-            return function(*operation.args, **operation.kwargs)
+            return function(*args, **kwargs)
         steps.wait_for_replays()
-        operation = Operation(*operation[:3], None if cls else function)
         guarded = self.supervisor.guarded
         try:
             self.here.busy = True
@@ -104,10 +104,10 @@ class Tape:
             targets = write.targets if write else []
             if targets:
                 guarded(self.observer.writing, operation, targets)
-            self.here.busy = opaque
+            self.here.busy = cls is None
             try:
                 # A check on another thread that read this `.grad` just then would crash torch.
-                sets_grad = operation.name == operations.SET_GRAD
+                sets_grad = name == operations.SET_GRAD
                 with self.supervisor.lock if sets_grad else nullcontext():
                     result = self.caller(operation, function, cls)
             except (RuntimeError, TypeError) as error:

@@ -1,15 +1,14 @@
-"""Showing the tape every operation: by a function mode from 1.13, by wrappers before that."""
+"""What the tape does with each operation, custom Function, hook and compiled function."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
-import threading
 import warnings
 import weakref
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, Iterator, List, Tuple
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Iterator
 
 import torch
 from torch.utils.checkpoint import CheckpointFunction
@@ -19,97 +18,23 @@ from gradmatrix.worker.diagnose import memory, operations, sites
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.tape import ON_CTX, Tape
 from gradmatrix.worker.diagnose.thread_state import Segment
-from gradmatrix.worker.observe import (
-    captures,
-    modes,
-    out_of_sight,
-    places,
-    regions,
-    threads,
-    wrappers,
-)
-from gradmatrix.worker.observe.patches import replace, script_as
+from gradmatrix.worker.observe import captures, places, regions, threads
+from gradmatrix.worker.observe.interception import Interceptor
+from gradmatrix.worker.observe.patches import Patches, replace, script_as
 from gradmatrix.worker.observe.regions import is_compiling
 from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
-Patches = List[Tuple[Any, str, Any]]
-
-_SETTERS = {
-    "data": operations.SET_DATA,
-    "grad": operations.SET_GRAD,
-    "requires_grad": operations.SET_REQUIRES_GRAD,
-}
-_GLANCES = (*operations.ESCAPES, *operations.HOOKS)
+_ATTRIBUTES = (
+    operations.GET_DATA,
+    operations.SET_DATA,
+    operations.SET_GRAD,
+    operations.SET_REQUIRES_GRAD,
+)
+_GLANCES = (operations.GET_GRAD, *operations.ESCAPES, *operations.HOOKS)
 _TRACED = (
     "The inside of a function that torch traces for itself, as `cond` and `flex_attention` do."
 )
-
-
-def _get(tape: Tape, name: str, getter: Any, tensor: Any, *rest: Any) -> Any:
-    if name == "data":
-        return tape.run(Operation(operations.GET_DATA, (tensor,), {}), getter)
-    if name == "grad":
-        return tape.glance(operations.GET_GRAD, getter, (tensor,), {})
-    return getter(tensor, *rest)
-
-
-def _handle(tape: Tape, func: Any, args: Any, kwargs: Any) -> Any:
-    here = tape.here
-    idle = here.busy or (here.stepping and not torch.is_grad_enabled())
-    if is_compiling() or (idle and not here.recomputing):
-        return func(*args, **kwargs)
-    name = getattr(func, "__name__", "")
-    if name == "__get__":
-        return _get(tape, getattr(func.__self__, "__name__", ""), func, *args)
-    if name in _GLANCES:
-        return tape.glance(name, func, args, kwargs)
-    if name in wrappers.INQUIRIES:
-        return func(*args, **kwargs)
-    if name == "__set__":
-        name = _SETTERS.get(getattr(func.__self__, "__name__", ""), name)
-    elif "." in name:  # an overload, such as `add_.Tensor`
-        name = name.partition(".")[0]
-    return tape.run(Operation(name, args, kwargs), func)
-
-
-def _tap(tape: Tape) -> wrappers.Tap:
-    def tap(name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        home, _, last = name.rpartition(".")
-        own = last if home == "torch.Tensor" else function.__name__
-        return tape.run(Operation(own, args, kwargs), function)
-
-    return tap
-
-
-def _attribute(tape: Tape, name: str) -> property:
-    original = inspect.getattr_static(torch.Tensor, name)
-
-    def assign(tensor: torch.Tensor, value: Any) -> None:
-        tape.run(Operation(_SETTERS[name], (tensor, value), {}), original.__set__)
-
-    get = original.__get__
-    watched = get if name == "requires_grad" else functools.partial(_get, tape, name, get)
-    return property(watched, assign, original.__delete__)
-
-
-def _glance(tape: Tape, name: str) -> Any:
-    original = getattr(torch.Tensor, name)
-    return functools.wraps(original)(
-        lambda *args, **named: tape.glance(name, original, args, named)
-    )
-
-
-def _fast_paths(mode: Any) -> Patches:
-    """Attention layers leave their inference path, and round differently, under any mode."""
-    original = torch.overrides.has_torch_function
-
-    def has_torch_function(values: Any) -> bool:
-        with modes.lifted(mode):
-            return original(values)
-
-    script_as(has_torch_function, original)
-    return [(torch.overrides, "has_torch_function", has_torch_function)]
 
 
 @contextmanager
@@ -137,11 +62,10 @@ def _functions(tape: Tape) -> Patches:
         caller = (
             sys._getframe(2).f_code.co_name if cls.__name__ == operations.HOOK_FUNCTION else None
         )
-        operation = Operation(cls.__name__, args, kwargs)
         if cls.__name__ == "CheckpointFunction":
             with _segment(tape):
-                return tape.run(operation, function, opaque=False, cls=cls)
-        result = tape.run(operation, function, opaque=False, cls=cls)
+                return tape.run(cls.__name__, function, args, kwargs, cls)
+        result = tape.run(cls.__name__, function, args, kwargs, cls)
         if caller:
             outputs = tensors_in([result])
             tape.aside(tape.checks.hook_wrapped, outputs, caller == "setup_input_hook")
@@ -166,8 +90,8 @@ def _functions(tape: Tape) -> Patches:
     return [(base, "apply", classmethod(apply)), (context, "__setattr__", __setattr__)]
 
 
-def _recomputation(tape: Tape, mode: Any) -> Patches:
-    """A reentrant checkpoint makes its real calls in backward, where no mode is active."""
+def _recomputation(tape: Tape, interceptor: Interceptor) -> Patches:
+    """A reentrant checkpoint makes its real calls in backward."""
     original = CheckpointFunction.backward
 
     @functools.wraps(original)
@@ -175,7 +99,7 @@ def _recomputation(tape: Tape, mode: Any) -> Patches:
         here = tape.here
         before, here.recomputing = here.recomputing, not (tape.retired or captures.under_way)
         try:
-            with mode or nullcontext():
+            with interceptor.in_backward():
                 return original(ctx, *gradients)
         finally:
             here.recomputing = before
@@ -271,17 +195,15 @@ def _warnings(tape: Tape) -> Patches:
 
 
 class Taps:
-    """The patches and the function mode through which the tape sees torch's operations."""
+    """Shows the tape all that the script does with torch."""
 
     def __init__(self, tape: Tape, verify: bool, more: Patches) -> None:
         self.tape = tape
-        self.mode = None
-        if wrappers.HAS_MODES:
-            self.mode = modes.mode_of(functools.partial(_handle, tape))
+        self.interceptor = Interceptor(self._tap, self._is_idle, also=(*_ATTRIBUTES, *_GLANCES))
         self.patches = _functions(tape) + _registrations(tape) + tape.births.patches()
         self.patches += _warnings(tape) + more
         if verify:
-            self.patches += _recomputation(tape, self.mode)
+            self.patches += _recomputation(tape, self.interceptor)
         if operations.release() >= (1, 10):
             general, on_cpu = (
                 torch.autograd.graph.saved_tensors_hooks,
@@ -289,65 +211,41 @@ class Taps:
             )
             for cls in (general,) if issubclass(on_cpu, general) else (general, on_cpu):
                 self.patches += _saved_tensor_hooks(tape, cls)
-        if wrappers.HAS_MODES:
-            self.patches += _fast_paths(self.mode)
-            self.patches += wrappers.of_functions(_tap(tape), torch, ["from_numpy"])
-        else:
-            self.patches += wrappers.of_everything(_tap(tape))
-            self.patches += [(torch.Tensor, n, _attribute(tape, n)) for n in _SETTERS]
-            self.patches += [(torch.Tensor, n, _glance(tape, n)) for n in _GLANCES]
-        self.undo = ExitStack()
-        self.active = False
-        self.compiling: list[int] = []
-        """The threads that are inside compiled code."""
+
+    def _is_idle(self) -> bool:
+        here = self.tape.here
+        idle = here.busy or (here.stepping and not torch.is_grad_enabled())
+        return bool(idle and not here.recomputing) or is_compiling()
+
+    def _tap(self, name: str, function: Any, args: Any, kwargs: Any, _: str) -> Any:
+        if name in _GLANCES:
+            return self.tape.glance(name, function, args, kwargs)
+        return self.tape.run(name, function, args, kwargs)
 
     @contextmanager
     def _in_thread(self) -> Iterator[None]:
         self.tape.here.watched = True
         yield
 
-    def _patch(self) -> None:
-        for owner, name, value in self.patches:
-            replace(self.undo, owner, name, value)
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback(self.undo.close)
-            self._patch()
-            out_of_sight.install(stack, self.tape.supervisor.miss)
-            threads.enter_in_each(stack, self._in_thread)
-            if self.mode is not None:
-                modes.install(stack, self.mode)
-            regions.install(stack, self._compiled)
-            replace(stack, self.tape, "untapped", self._lifted)
-            self.active = True
-            try:
-                yield
-            finally:
-                self.active = False
+    def install(self, undo: ExitStack) -> None:
+        self.interceptor.install(undo, self.tape.supervisor.miss, self.patches)
+        threads.enter_in_each(undo, self._in_thread)
+        regions.install(undo, self._compiled)
+        replace(undo, self.tape, "untapped", self._lifted)
 
     @contextmanager
     def _lifted(self) -> Iterator[None]:
-        """The compiler must see torch as it is, or it would compile another program."""
-        with self.tape.supervisor.lock:
-            self.compiling.append(threading.get_ident())
-            self.undo.close()
         self.tape.aliases.stop()
         try:
-            with modes.lifted(self.mode):
+            with self.interceptor.lifted():
                 yield
         finally:
-            with self.tape.supervisor.lock:
-                self.compiling.remove(threading.get_ident())
-                if not self.compiling:
-                    self._patch()
             self.tape.aliases.resume()
 
     def _compiled(self, region: regions.Region, args: Any, kwargs: Any) -> Any:
         tape = self.tape
-        watched = self.active and tape.here.watched and not tape.retired
-        if not watched or threading.get_ident() in self.compiling:
+        watched = self.interceptor.is_installed and tape.here.watched and not tape.retired
+        if not watched or self.interceptor.is_lifted():
             return region.compiled(*args, **kwargs)
 
         def unwatched(*args: Any, **kwargs: Any) -> Any:
@@ -360,4 +258,4 @@ class Taps:
             tape.supervisor.miss(Part.here(account.INSIDE))
         else:
             tape.supervisor.note(account.WITHOUT_GRADIENTS)
-        return tape.run(Operation("torch.compile", args, kwargs), unwatched)
+        return tape.run("torch.compile", unwatched, args, kwargs)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, List, Tuple
+
+Patches = List[Tuple[Any, str, Any]]
+"""For each attribute to be replaced: its owner, its name and its new value."""
 
 _scriptable: list[Any] = []
 """TorchScript's table holds ids, which must never pass to another object."""

@@ -8,7 +8,7 @@ import linecache
 import os
 import sys
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Iterator
@@ -19,6 +19,7 @@ from gradmatrix import worker
 # another path under Homebrew, which links to it, and another case on Windows up to Python 3.10.
 _OURS = tuple(f"{folder}{os.sep}" for folder in (worker.PACKAGE, Path(worker.__file__).parents[1]))
 _STANDARD = f"{Path(contextlib.__file__).parent}{os.sep}"
+_NEAREST_FRAMES = 8
 
 
 def is_ours(file: str) -> bool:
@@ -97,6 +98,12 @@ def caller(*wrappers: str) -> FrameType:
         if not (is_ours(frame.f_code.co_filename) or module_of(frame) in wrappers):
             break
     return frame
+
+
+def is_called_from(ending: str) -> bool:
+    """Whether one of the nearest callers of the watched call is in a file with such a name."""
+    files = (frame.f_code.co_filename for frame in stack(caller()))
+    return any(file.endswith(ending) for file in islice(files, _NEAREST_FRAMES))
 
 
 def is_called_through(*modules: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterable
 
 import torch
 
-from gradmatrix.worker.observe.patches import script_as
+from gradmatrix.worker.observe.patches import Patches, script_as
 
 Tap = Callable[[str, Any, Any, Any], Any]
 """Takes a function's dotted name, the function and its arguments, and makes the call."""
@@ -52,7 +52,7 @@ class _Function:
         return hash(self.original)
 
 
-def of_functions(tap: Tap, owner: Any, names: Iterable[str]) -> list[tuple[Any, str, Any]]:
+def of_functions(tap: Tap, owner: Any, names: Iterable[str]) -> Patches:
     found = []
     for name in names:
         original = getattr(owner, name, None)
@@ -63,19 +63,45 @@ def of_functions(tap: Tap, owner: Any, names: Iterable[str]) -> list[tuple[Any, 
     return found
 
 
-def _method(tap: Tap, name: str, original: Any) -> Any:
+def _wrapper(tap: Tap, dotted: str, original: Any) -> Any:
     @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return tap(f"torch.Tensor.{name}", original, args, kwargs)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return tap(dotted, original, args, kwargs)
 
-    return method
+    return wrapper
+
+
+def of_methods(tap: Tap, names: Iterable[str]) -> Patches:
+    originals = ((name, getattr(torch.Tensor, name)) for name in names)
+    return [
+        (torch.Tensor, name, _wrapper(tap, f"torch.Tensor.{name}", original))
+        for name, original in originals
+        if callable(original)
+    ]
+
+
+def of_python_functions(tap: Tap) -> Patches:
+    """Wrappers of the functions that torch writes in Python, on top of its built-in ones."""
+    functional = torch.nn.functional
+    homes = (functional.__name__, "torch._jit_internal")
+    candidates = [
+        (functional, name)
+        for name, each in vars(functional).items()
+        if getattr(each, "__module__", "") in homes and name[0] != "_" and "dispatch" not in name
+    ]
+    candidates += [(torch, name) for name in torch.functional.__all__]
+    return [
+        (owner, name, _wrapper(tap, f"{owner.__name__}.{name}", original))
+        for owner, name in candidates
+        if inspect.isfunction(original := getattr(owner, name, None))
+    ]
 
 
 def _public(owner: Any) -> list[str]:
     return [name for name in dir(owner) if not name.startswith("_") or name.startswith("_foreach")]
 
 
-def of_everything(tap: Tap) -> list[tuple[Any, str, Any]]:
+def of_everything(tap: Tap) -> Patches:
     built_in = _public(torch._C._VariableFunctions)
     found = of_functions(tap, torch, built_in)
     found += of_functions(tap, torch._C._nn, _public(torch._C._nn))
@@ -84,8 +110,4 @@ def of_everything(tap: Tap) -> list[tuple[Any, str, Any]]:
             owner = sys.modules[name]
             found += of_functions(tap, owner, built_in if name in _VF else _public(owner))
     methods = set(_public(torch._C._TensorBase)) - INQUIRIES
-    for name in (*methods, *filter(_OPERATORS.fullmatch, dir(torch.Tensor))):
-        original = getattr(torch.Tensor, name)
-        if callable(original):
-            found.append((torch.Tensor, name, _method(tap, name, original)))
-    return found
+    return found + of_methods(tap, (*methods, *filter(_OPERATORS.fullmatch, dir(torch.Tensor))))
