@@ -19,8 +19,8 @@ import numpy as np
 import torch
 
 from gradmatrix.worker.calls import layout, marks, naming, objects, setting, transforms, values
-from gradmatrix.worker.calls.layout import LeftOut, Origin, Probe, Stored
-from gradmatrix.worker.calls.sites import Sites
+from gradmatrix.worker.calls.layout import LeftOut, Probe, Stored
+from gradmatrix.worker.calls.sites import Site, Sites
 from gradmatrix.worker.calls.store import FullError, Held, Store
 from gradmatrix.worker.observe import captures, places
 from gradmatrix.worker.probes.derivatives import floats
@@ -109,10 +109,9 @@ class Recorder:
         self, name: str, function: Any, args: Any, kwargs: dict[str, Any], custom: bool = False
     ) -> Any:
         """`custom` if `function` applies a custom Function."""
-        if self.here.busy or captures.under_way or name.endswith(_NOT_CALLS):
-            return function(*args, **kwargs)
-        if torch._C._get_tracing_state():
-            # The recorder's own operations would become part of the trace.
+        # The recorder's own operations would become part of a captured graph, or of a trace.
+        is_traced = captures.under_way or torch._C._get_tracing_state()
+        if self.here.busy or is_traced or name.endswith(_NOT_CALLS):
             return function(*args, **kwargs)
         self.here.busy = True
         try:
@@ -227,7 +226,7 @@ class Recorder:
         self, name: str, args: Any, kwargs: Any, under: str, writes: bool, custom: bool
     ) -> Any:
         """The `Call`; None if one like it is recorded; or else why it cannot be, and its place."""
-        origin = self.sites.here()
+        site = self.sites.here()
         tensors: list[Any] = []
         live: list[Any] | None = None if self.live is None else []
         try:
@@ -249,7 +248,7 @@ class Recorder:
             probe = Probe(name, device, (), encoded, named, writes, setting.current(device))
             more = repr((under, *map(objects.summary, live or ())))
             with transforms.aside():
-                key = self._key(probe, origin, taken, more)
+                key = self._key(probe, site, taken, more)
             if key in self.keys:
                 return None
             if self.probes >= layout.MOST_PROBES:
@@ -259,11 +258,11 @@ class Recorder:
             if custom:
                 live = objects.snapshot(live or [])
         except values.UnfitError as error:
-            return f"it takes {error}", origin.place
+            return f"it takes {error}", site.spelled().place
         except FullError:
-            return FULL, origin.place
+            return FULL, site.spelled().place
         except Exception as error:
-            return f"recording it failed ({error!r:.200})", origin.place
+            return f"recording it failed ({error!r:.200})", site.spelled().place
         self.keys |= {key, key[:1]}
         probe = replace(
             probe,
@@ -271,23 +270,23 @@ class Recorder:
             identities=list(map(id, tensors)) if custom else None,
             call=next(self.numbers),
             step=self.step() + 1,
-            origin=origin,
+            origin=site.spelled(),
         )
         tokens = [marks.token(t) if t.requires_grad else 0 for t in inner]
         call = Call(probe, kept, tokens, key, under if moved else "", live=live or [], path=moved)
         weakref.finalize(call, self._forget, key, call.taken)
         return call
 
-    def _key(self, probe: Probe, origin: Origin, taken: Any, more: str) -> Any:
+    def _key(self, probe: Probe, site: Site, taken: Any, more: str) -> Any:
         """What makes two calls count as alike. It is coarser once the recording is half full."""
-        kind = repr((probe, origin.callers, origin.library, [each for each, _ in taken], more))
+        kind = repr((probe, site.callers, site.library, [each for each, _ in taken], more))
         if 2 * self.store.used > self.store.limit or 2 * self.probes > layout.MOST_PROBES:
             return (kind,)
         scalars = [s for each in (*probe.args, *probe.kwargs.values()) for s in _scalars(each)]
         traits = tuple(_traits(t, scalars) for _, t in taken)
         parts = (part for _, t in taken for part in values.stored(t))
         small = sum(part.numel() * part.element_size() for part in parts) <= _SMALL
-        return (kind, traits, origin.module, self.step()) if small else (kind, traits)
+        return (kind, traits, site.module, self.step()) if small else (kind, traits)
 
     def _forget(self, key: Any, taken: set[str]) -> None:
         """Forget a call whose graph was dropped with no backward pass: one like it may matter."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from types import FrameType
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,8 +24,23 @@ _DISPATCHING = (
 )
 
 
-def _is_torchs(frame: FrameType) -> bool:
-    return places.module_of(frame).partition(".")[0] == "torch"
+def _is_dispatching(code: CodeType) -> bool:
+    return code.co_name == "handle_torch_function" or code.co_filename.endswith(_DISPATCHING)
+
+
+class Site(NamedTuple):
+    """An `Origin` without the text of its lines, which most calls never need."""
+
+    callers: places.Lines
+    library: tuple[str, int] | None
+    internal: bool
+    module: str | None
+    kind: str | None
+
+    def spelled(self) -> Origin:
+        callers = [places.line_at(*each) for each in self.callers]
+        library = places.line_at(*self.library) if self.library else None
+        return Origin(callers, library, self.internal, self.module, self.kind)
 
 
 class _OfThread(threading.local):
@@ -35,7 +50,7 @@ class _OfThread(threading.local):
 
 
 class Sites:
-    """Follows which modules are running, so as to give each call its `Origin`."""
+    """Follows which modules are running, so as to give each call its `Site`."""
 
     def __init__(self) -> None:
         self.running = _OfThread()
@@ -69,20 +84,20 @@ class Sites:
             self._names = {id(m): found[id(m)] for m in self._kept if id(m) in found}
         return self._names.get(id(module), type(module).__name__), type(module).__name__
 
-    def here(self) -> Origin:
-        users: list[places.Line] = []
+    def here(self) -> Site:
+        users: list[tuple[str, int]] = []
         library, internal = None, None
         for frame in threads.frames():
-            if len(users) == _MOST_CALLERS:
-                break
-            file, line = frame.f_code.co_filename, frame.f_lineno
+            file, is_torchs = frame.f_code.co_filename, places.is_torchs(frame)
             self.traced |= file.startswith("<eval_with_key")
-            dispatching = frame.f_code.co_name == "handle_torch_function"
-            dispatching |= file.endswith(_DISPATCHING)
-            if not places.is_ours(file) and not (dispatching and _is_torchs(frame)):
-                internal = _is_torchs(frame) if internal is None else internal
-                if places.is_users(file):
-                    users.append(places.line_at(file, line))
-                elif not users and not library and not _is_torchs(frame):
-                    library = places.line_at(file, line)
-        return Origin(users, library, bool(internal), *self._module())
+            if places.is_ours(file) or (is_torchs and _is_dispatching(frame.f_code)):
+                continue
+            if internal is None:
+                internal = is_torchs
+            if places.is_users(file):
+                users.append((file, frame.f_lineno))
+                if len(users) == _MOST_CALLERS:
+                    break
+            elif not (users or library or is_torchs):
+                library = (file, frame.f_lineno)
+        return Site(tuple(users), library, bool(internal), *self._module())

@@ -22,5 +22,4 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def site_of(error: BaseException) -> Site:
-    lines = [(frame.f_code.co_filename, line) for frame, line in reversed(frames_of(error))]
-    return Site(tuple(each for each in lines if places.is_users(each[0])), "")
+    return Site(places.raised_at(error), "")

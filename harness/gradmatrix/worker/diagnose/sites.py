@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from types import FrameType
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple
 
 import torch
 
 from gradmatrix.worker.diagnose.findings import Place
 from gradmatrix.worker.observe import places, threads
 
-Lines = Tuple[Tuple[str, int], ...]
+Lines = places.Lines
 
 _MOST_CALLERS = 3
 _MODULES = torch.nn.Module.__init__.__code__.co_filename
@@ -41,7 +42,7 @@ def _owner(file: str) -> int:
 def capture(operation: str, start: FrameType | None = None) -> Site:
     lines: list[tuple[str, int]] = []
     library = module = None
-    for frame in threads.frames(start):
+    for frame in places.stack(start or sys._getframe(1)):
         code = frame.f_code
         owner = _owner(code.co_filename)
         if owner == _USER:
@@ -51,9 +52,10 @@ def capture(operation: str, start: FrameType | None = None) -> Site:
                 module = weakref.ref(frame.f_locals["self"])
         elif owner == _LIBRARY and library is None and not lines:
             library = (code.co_filename, frame.f_lineno)
-    if library and not lines:
+    users = tuple(lines) or places.lines_of(threads.employers_frames())
+    if library and not users:
         return Site((library,), operation, None, module)
-    return Site(tuple(lines), operation, library, module)
+    return Site(users, operation, library, module)
 
 
 def parting(ones: Lines, others: Lines) -> int:

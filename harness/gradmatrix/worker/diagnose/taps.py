@@ -184,10 +184,8 @@ def _warnings(tape: Tape) -> Patches:
     def warn(
         message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **named: Any
     ) -> None:
-        if not (is_compiling() or tape.retired):
-            home = places.module_of(sys._getframe(1))
-            if home.partition(".")[0] == "torch":
-                tape.aside(tape.checks.warned, message, category)
+        if not (is_compiling() or tape.retired) and places.is_torchs(sys._getframe(1)):
+            tape.aside(tape.checks.warned, message, category)
         original(message, category, max(stacklevel, 1) + 1, *rest, **named)
 
     script_as(warn, original)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import traceback
 from contextlib import ExitStack
 from typing import Any, Callable
 
@@ -33,11 +32,10 @@ def _failing(note: Callable[[Part], object], original: Any) -> Any:
     """Python prints a thread's error and goes on, so the script may still end normally."""
 
     def excepthook(failure: Any) -> None:
-        lines = traceback.walk_tb(failure.exc_traceback)
-        own = [(f.f_code.co_filename, n) for f, n in lines if places.is_users(f.f_code.co_filename)]
+        own = places.raised_at(failure.exc_value)
         if own and failure.exc_type is not SystemExit:
             what = f"The rest of a thread's work, which ended here in {failure.exc_type.__name__}."
-            note(Part(what, *own[-1]))
+            note(Part(what, *own[0]))
         original(failure)
 
     return excepthook

@@ -7,13 +7,17 @@ import functools
 import linecache
 import os
 import sys
+import traceback
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 from types import FrameType
-from typing import Iterator
+from typing import Iterable, Iterator, Tuple
 
 from gradmatrix import worker
+
+Lines = Tuple[Tuple[str, int], ...]
+"""The files and line numbers of a stack, innermost first."""
 
 # A frame spells its file as the import did, so these come from loaded modules. `sysconfig` gives
 # another path under Homebrew, which links to it, and another case on Windows up to Python 3.10.
@@ -82,6 +86,16 @@ def user_frames(start: FrameType | None = None) -> Iterator[FrameType]:
     return (f for f in stack(start or sys._getframe(1)) if is_users(f.f_code.co_filename))
 
 
+def lines_of(frames: Iterable[FrameType]) -> Lines:
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+
+
+def raised_at(error: BaseException) -> Lines:
+    """The user's lines in the error's traceback."""
+    lines = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    return tuple((file, line) for file, line in reversed(lines) if is_users(file))
+
+
 def here() -> Line | None:
     """The user's line that is running."""
     frame = next(user_frames(), None)
@@ -90,6 +104,10 @@ def here() -> Line | None:
 
 def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
+
+
+def is_torchs(frame: FrameType) -> bool:
+    return module_of(frame).partition(".")[0] == "torch"
 
 
 def caller(*wrappers: str) -> FrameType:

@@ -66,11 +66,11 @@ def install(undo: ExitStack, around: Callable[[Region, Any, Any], Any]) -> None:
     replace(undo, frames.OptimizeContext, "__call__", __call__)
 
 
-def caller() -> tuple[tuple[str, int], ...]:
+def caller() -> places.Lines:
     """The user's lines that led to the compiled function that is running, innermost first."""
     ours = (f for f in places.stack(sys._getframe(1)) if f.f_code.co_filename == __file__)
-    users = places.user_frames(frame) if (frame := next(ours, None)) else ()
-    return tuple((each.f_code.co_filename, each.f_lineno) for each in users)
+    frame = next(ours, None)
+    return places.lines_of(places.user_frames(frame)) if frame else ()
 
 
 def on_graph(undo: ExitStack, take: Callable[[Any, Any, Callable[[], Any]], Any]) -> None:

@@ -35,18 +35,21 @@ def employer() -> int | None:
     return getattr(threading.current_thread(), _STARTER, threading.main_thread().ident)
 
 
-def frames(start: FrameType | None = None) -> Iterator[FrameType]:
-    """This thread's stack, innermost first, and then its employer's if the user has no line in it.
+def employers_frames() -> Iterator[FrameType]:
+    """The user's frames on the thread that this one works for, innermost first.
 
     A pool may be handed one of torch's modules. The user's only line is then the one that waits.
     """
-    has_users = False
-    for frame in places.stack(start or sys._getframe(1)):
-        has_users = has_users or places.is_users(frame.f_code.co_filename)
-        yield frame
-    other = None if has_users else employer()
+    other = employer()
     if other is not None and other != threading.get_ident():
         yield from places.user_frames(sys._current_frames().get(other))
+
+
+def frames() -> Iterator[FrameType]:
+    """This thread's stack, innermost first, then its employer's if the user has no line in it."""
+    yield from places.stack(sys._getframe(1))
+    if not any(places.user_frames()):
+        yield from employers_frames()
 
 
 def start_unwatched(function: Callable[..., object], *args: Any) -> None:
