@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -26,6 +26,11 @@ class NonFiniteNode(NamedTuple):
     half: bool
     given: list[Tensor]
     """What it had saved from the forward pass."""
+
+
+def _passes_on(leaving: Sequence[Any], arriving: Sequence[Any]) -> bool:
+    """Whether a node handed on the very tensor that it was given, as that of a sum does."""
+    return len(arriving) == 1 and all(each is None or each is arriving[0] for each in leaving)
 
 
 class Progress:
@@ -57,10 +62,10 @@ class Progress:
         if self.creates_graph:
             # An error in the second derivative then leads to the line of the forward pass.
             self.tape.aside(self.tape.adopt, tensors_in(leaving), record.site)
-        if not VIEW.fullmatch(record.name):
+        if not VIEW.fullmatch(record.name) and not _passes_on(leaving, arriving):
+            supervisor = self.tape.supervisor
             gradients = tensors_in(leaving), tensors_in(arriving)
             with memory.unseen():
-                supervisor = self.tape.supervisor
                 supervisor.check(
                     supervisor.relying[Progress], self._look, record, *gradients, saved
                 )
@@ -76,10 +81,8 @@ class Progress:
                 and all(map(memory.is_finite, arriving))
                 and len(self.non_finite_nodes) < _MOST_NON_FINITE
             ):
-                nan, half = (
-                    any(bool(torch.isnan(t).any()) for t in bad),
-                    any(t.dtype == torch.float16 for t in (*bad, *arriving)),
-                )
+                nan = any(bool(torch.isnan(t).any()) for t in bad)
+                half = any(t.dtype == torch.float16 for t in (*bad, *arriving))
                 self.non_finite_nodes.append(NonFiniteNode(record, nan, half, saved))
         elif (
             totals

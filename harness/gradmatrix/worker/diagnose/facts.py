@@ -24,7 +24,7 @@ from gradmatrix.worker.diagnose.records import Pass, record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 from gradmatrix.worker.diagnose.survey import Survey
-from gradmatrix.worker.diagnose.tape import Observer, Tape
+from gradmatrix.worker.diagnose.tape import Tape
 from gradmatrix.worker.observe import places, steps
 from gradmatrix.worker.observe.tensors import tensors_in
 
@@ -35,7 +35,7 @@ _REENTRANT = (
 )
 
 
-class Facts(Observer):
+class Facts:
     """All that a check can know about the run.
 
     The `tape` has each node's line and saved tensors, `births` where modules, parameters and
@@ -52,7 +52,7 @@ class Facts(Observer):
         self.passes, self.peers = Passes(self.ledger, self.running), Peers()
         self.work = 0
         """A rough measure of what the run has cost: the elements of its results and its steps."""
-        tape.observer = self
+        tape.facts = self
 
     def running(self) -> list[Any]:
         """The modules that this thread is inside, outermost first."""
@@ -88,15 +88,23 @@ class Facts(Observer):
         if operation.name == "copy_" and not places.is_called_from("init.py"):
             self.births.loaded.update(memory.key(t) for t in targets if memory.node(t) is None)
 
-    def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
-        name, inputs = operation.name, operation.inputs()
+    def ran(
+        self,
+        operation: Operation,
+        inputs: list[Tensor],
+        targets: list[Tensor],
+        results: list[Tensor],
+    ) -> None:
+        name = operation.name
         self.work += _OPERATION + sum(t.numel() for t in results if t._base is None)
-        self._keep(self.passes.ran, operation, targets, results)
-        self.checks.ran(operation, targets, results)
+        self._keep(self.passes.ran, operation, inputs, targets, results)
         if name == operations.SET_GRAD:
+            # `zero_grad` does this for every parameter, so it has an event of its own.
             self._keep(self.ledger.replaced, inputs[0])
             self.checks.gradient_assigned(inputs[0])
-        elif name in ("requires_grad_", operations.SET_REQUIRES_GRAD):
+            return
+        self.checks.ran(operation, targets, results)
+        if name in ("requires_grad_", operations.SET_REQUIRES_GRAD):
             self._keep(self.flow.set_requires_grad, inputs[0])
         elif name in ("numpy", "__array__"):
             self._keep(self.flow.escaped, name, inputs[0])
@@ -118,6 +126,7 @@ class Facts(Observer):
                     record.scaled = True
 
     def glanced(self, name: str, tensor: Tensor, result: Any) -> None:
+        """Called after `.grad`, `item` and the like, which make no tensor of their own."""
         if name in operations.HOOKS:
             self.ledger.hooked = True
         elif name in operations.ESCAPES:

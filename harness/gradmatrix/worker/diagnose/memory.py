@@ -57,7 +57,8 @@ def _span(tensor: Tensor) -> tuple[int, int]:
 
 def overlap(one: Tensor, other: Tensor) -> bool:
     """Whether they lie in the same stretch of one storage."""
-    if not key(one) or key(one) != key(other):
+    storage = key(one)
+    if not storage or storage != key(other):
         return False
     (start, end), (other_start, other_end) = _span(one), _span(other)
     return start < other_end and other_start < end
@@ -98,9 +99,11 @@ def is_readable(tensor: Tensor) -> bool:
     """Whether it has floating-point values that can be read with no effect on the script."""
     if type(tensor) not in (Tensor, torch.nn.Parameter) or _dispatching() or is_traced(tensor):
         return False
-    plain = tensor.layout in (torch.strided, torch.sparse_coo) and tensor.device.type != "meta"
+    if getattr(tensor, "is_meta", False) or getattr(tensor, "is_nested", False):
+        return False
     floating = tensor.is_floating_point() or tensor.is_complex()
-    return plain and floating and tensor.element_size() > 1 and not getattr(tensor, "is_nested", 0)
+    plain = tensor.layout in (torch.strided, torch.sparse_coo)
+    return plain and floating and tensor.element_size() > 1
 
 
 def _values(tensor: Tensor) -> Tensor:

@@ -173,11 +173,16 @@ class Passes:
         self._values.set(tensor, value)
         return value
 
-    def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
+    def ran(
+        self,
+        operation: Operation,
+        inputs: list[Tensor],
+        targets: list[Tensor],
+        results: list[Tensor],
+    ) -> None:
         self.latest = None
         if self._rounds >= _LAST_ROUND or not results:
             return
-        inputs = operation.inputs()
         if _CONSTANT.fullmatch(operation.name) or (inputs and all(map(self._is_constant, inputs))):
             for each in results:
                 self._constants.set(each, True)

@@ -22,4 +22,4 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def site_of(error: BaseException) -> Site:
-    return Site(places.raised_at(error), "")
+    return Site(places.raised_at(error.__traceback__), "")

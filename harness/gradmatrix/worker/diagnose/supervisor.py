@@ -47,7 +47,11 @@ class Supervisor:
     def check(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
         """If it raises, the checks for these kinds have failed. The script and the others go on."""
         with self.lock:
-            return self.attempt(kinds, function, *args)
+            try:
+                return function(*args)
+            except Exception as error:
+                self._fail(kinds, error)
+                return None
 
     def attempt(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
         """`check` without the lock, for a function that calls backward.
@@ -57,20 +61,20 @@ class Supervisor:
         try:
             return function(*args)
         except Exception as error:
-            if new := [kind for kind in kinds if kind not in self.failed]:
-                self.failed.update(dict.fromkeys(new, f"{error!r:.200}"))
-                which = (
-                    "The watcher"
-                    if kinds is EVERY_KIND
-                    else f"The check for {', '.join(k.value for k in new)}"
-                )
-                lacks = isinstance(error, (AttributeError, ImportError)) and _OF_TORCH.search(
-                    str(error)
-                )
-                self.miss(
-                    Part.here(f"{which} failed: {error!r:.200}.{f' {NEWER_TORCH}' * bool(lacks)}")
-                )
+            self._fail(kinds, error)
             return None
+
+    def _fail(self, kinds: Sequence[Kind], error: Exception) -> None:
+        new = [kind for kind in kinds if kind not in self.failed]
+        if not new:
+            return
+        self.failed.update(dict.fromkeys(new, f"{error!r:.200}"))
+        listed = ", ".join(kind.value for kind in new)
+        which = "The watcher" if kinds is EVERY_KIND else f"The check for {listed}"
+        text = f"{which} failed: {error!r:.200}."
+        if isinstance(error, (AttributeError, ImportError)) and _OF_TORCH.search(str(error)):
+            text += f" {NEWER_TORCH}"
+        self.miss(Part.here(text))
 
     def guarded(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run code that every check relies on, unseen by the script's own modes."""

@@ -6,7 +6,7 @@ import itertools
 import weakref
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Callable, ContextManager
+from typing import TYPE_CHECKING, Any, Callable, ContextManager
 
 import torch
 from torch import Tensor
@@ -25,6 +25,9 @@ from gradmatrix.worker.observe import captures, graph, steps
 from gradmatrix.worker.observe.tensors import tensors_in
 from gradmatrix.worker.script.unchecked import Part
 
+if TYPE_CHECKING:
+    from gradmatrix.worker.diagnose.facts import Facts
+
 ON_CTX = "_gradmatrix_kept"
 UNSEEN_WRITE = "unseen"
 
@@ -42,33 +45,19 @@ class _Write:
     site: Site | None = None
 
 
-def _results(operation: Operation, result: Any) -> list[Tensor]:
-    return tensors_in([operation.args[0] if operation.name == "__setitem__" else result])
-
-
 def _plainly(operation: Operation, function: Any, _: Any) -> Any:
     return function(*operation.args, **operation.kwargs)
-
-
-class Observer:
-    """It is told of each operation, after the tape has taken its own notes."""
-
-    def writing(self, operation: Operation, targets: list[Tensor]) -> None:
-        pass
-
-    def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
-        pass
-
-    def glanced(self, name: str, tensor: Tensor, result: Any) -> None:
-        """Called after `.grad`, `item` and the like, which make no tensor of their own."""
 
 
 class Tape:
     """Runs each of the script's operations, and notes what it adds to a graph or writes to."""
 
+    facts: Facts
+    """It is told of each operation, after the tape has taken its own notes."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor, self.bits, self.births = supervisor, records.Bits(), Births()
-        self.observer, self.checks = Observer(), Audience()
+        self.checks = Audience()
         self.caller: Callable[[Operation, Any, Any], Any] = _plainly
         self.untapped: Callable[[], ContextManager[object]] = nullcontext
         """Inside it, torch is as it would be with no watch."""
@@ -101,9 +90,6 @@ class Tape:
         try:
             self.here.busy = True
             write = guarded(self._before, operation)
-            targets = write.targets if write else []
-            if targets:
-                guarded(self.observer.writing, operation, targets)
             self.here.busy = cls is None
             try:
                 # A check on another thread that read this `.grad` just then would crash torch.
@@ -116,19 +102,14 @@ class Tape:
                 raise
             self.here.busy = True
             guarded(self._after, operation, write, result)
-            guarded(self._tell, operation, targets, result)
             return result
         finally:
             self.here.busy = False
 
-    def _tell(self, operation: Operation, targets: list[Tensor], result: Any) -> None:
-        if not (torch._C._get_tracing_state() or _is_transforming()):
-            self.observer.ran(operation, targets, _results(operation, result))
-
     def glance(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         if not self.is_idle() and not (self.here.stepping and not torch.is_grad_enabled()):
-            self.aside(self.observer.glanced, name, args[0], result)
+            self.aside(self.facts.glanced, name, args[0], result)
         return result
 
     def aside(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -152,6 +133,7 @@ class Tape:
                     self.updates[key] = (next(self.clock), write.site)
         for segment in self.here.segments:
             segment.made.update(keys)
+        self.facts.writing(operation, targets)
         return write
 
     def _after(self, operation: Operation, write: _Write | None, result: Any) -> None:
@@ -166,18 +148,20 @@ class Tape:
             record = records.record_of(args[0].grad_fn)
             if record is not None:
                 record.detached = True
-        results = _results(operation, result)
-        if not results or torch._C._get_tracing_state():
+        if torch._C._get_tracing_state():
             return
+        results = tensors_in([args[0] if name == "__setitem__" else result])
         if _is_transforming():
-            self.supervisor.note("The inside of torch.func transforms.")
+            if results:
+                self.supervisor.note("The inside of torch.func transforms.")
             return
-        if self.here.segments:
+        inputs, targets = operation.inputs(), write.targets if write else []
+        if results and self.here.segments:
             self._read_in_segment(operation, results)
         if torch.is_grad_enabled() and any(t.requires_grad for t in results):
-            self._record(
-                operation, results, in_place=bool(write and write.targets[0] is results[0])
-            )
+            in_place = bool(targets) and targets[0] is results[0]
+            self._record(operation, inputs, results, in_place)
+        self.facts.ran(operation, inputs, targets, results)
 
     def _share(self, operation: Operation, result: Any) -> None:
         if isinstance(result, Tensor):
@@ -242,8 +226,9 @@ class Tape:
         for record in segment.records:
             record.recomputed = read
 
-    def _record(self, operation: Operation, results: list[Tensor], in_place: bool) -> None:
-        inputs = operation.inputs()
+    def _record(
+        self, operation: Operation, inputs: list[Tensor], results: list[Tensor], in_place: bool
+    ) -> None:
         made = [t for t in results if in_place or all(t is not given for given in inputs)]
         if not made:
             return
@@ -333,27 +318,25 @@ class Tape:
             node = waiting.pop()
             if records.record_of(node) is not None:
                 continue
-            parents: list[Any] = []
-            unknown: list[Any] = []
-            leaves = []
+            parents, unknown, leaves = [], [], []
             for parent in graph.parents(node):
                 if graph.is_leaf(parent):
-                    leaves.append(parent)
+                    leaves.append(parent.variable)
+                elif known := records.record_of(parent):
+                    parents.append(known)
                 else:
-                    known = records.record_of(parent)
-                    (unknown if known is None else parents).append(known or parent)
+                    unknown.append(parent)
             if unknown:
                 waiting += [node, *unknown]
                 continue
-            keys = [memory.key(leaf.variable) for leaf in leaves]
+            keys = [memory.key(leaf) for leaf in leaves]
             for key in keys:
                 self.updates.setdefault(key, (-1, None))
             record = Record(next(self.clock), site, type(node).__name__, parents, keys)
-            for sources in (
-                *(p.sources for p in parents),
-                *(self.bits.of(n.variable) for n in leaves),
-            ):
-                record.sources |= sources
+            for known in parents:
+                record.sources |= known.sources
+            for leaf in leaves:
+                record.sources |= self.bits.of(leaf)
             records.attach(node, record)
             self.checks.node_made(record)
             for segment in self.here.segments[-1:]:

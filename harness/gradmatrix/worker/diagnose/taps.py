@@ -162,7 +162,7 @@ def _registrations(tape: Tape) -> Patches:
         @functools.wraps(original)
         def register(*args: Any, **kwargs: Any) -> Any:
             site = sites.capture(original.__name__)
-            tape.aside(tape.observer.glanced, operations.HOOKS[0], None, None)
+            tape.aside(tape.facts.glanced, operations.HOOKS[0], None, None)
             tape.aside(tape.checks.hook_registered, args[0] if of_one else None, site)
             return original(*args, **kwargs)
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any, NamedTuple
 
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 _DROPOUT = re.compile(r"(feature_)?(alpha_)?dropout(\dd)?_?")
+_STATISTICS, _AFFINE = ("running_mean", "running_var"), ("weight", "bias")
+_OF_FUNCTIONAL = ("input", *_STATISTICS, *_AFFINE, "training", "momentum", "eps")
+_OF_TORCH = ("input", *_AFFINE, *_STATISTICS, "training", "momentum", "eps")
 
 
 class Dropout(NamedTuple):
@@ -18,9 +22,14 @@ class Dropout(NamedTuple):
     is_on: bool
 
 
+@functools.lru_cache(maxsize=None)
+def _may_drop(name: str) -> bool:
+    return name in RECURRENT or name in ATTENTION or bool(_DROPOUT.fullmatch(name))
+
+
 def dropout_of(name: str, args: Any, kwargs: Any) -> Dropout | None:
     """None if the call has no dropout, or its rate is 0."""
-    if not (name in RECURRENT or name in ATTENTION or _DROPOUT.fullmatch(name)):
+    if not _may_drop(name):
         return None
     given: list[tuple[Any, Any]] = [
         (n, each) for n, each in enumerate(args) if isinstance(each, float)
@@ -36,9 +45,6 @@ def dropout_of(name: str, args: Any, kwargs: Any) -> Dropout | None:
 
 def norm_arguments(args: Any, kwargs: Any) -> dict[str, Any]:
     """The arguments of `batch_norm` or `instance_norm` by name. `torch` and `F` differ in order."""
-    rest = "running_mean running_var weight bias"
-    if len(args) > 5:
-        rest = "weight bias running_mean running_var"
-    named = dict(zip(f"input {rest} training momentum eps".split(), args), **kwargs)
+    named = dict(zip(_OF_TORCH if len(args) > 5 else _OF_FUNCTIONAL, args), **kwargs)
     named["training"] = named.pop("use_input_stats", named.get("training", True))
     return named

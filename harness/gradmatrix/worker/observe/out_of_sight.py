@@ -32,7 +32,7 @@ def _failing(note: Callable[[Part], object], original: Any) -> Any:
     """Python prints a thread's error and goes on, so the script may still end normally."""
 
     def excepthook(failure: Any) -> None:
-        own = places.raised_at(failure.exc_value)
+        own = places.raised_at(failure.exc_traceback)
         if own and failure.exc_type is not SystemExit:
             what = f"The rest of a thread's work, which ended here in {failure.exc_type.__name__}."
             note(Part(what, *own[0]))

@@ -11,7 +11,7 @@ import traceback
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Iterable, Iterator, Tuple
 
 from gradmatrix import worker
@@ -90,9 +90,9 @@ def lines_of(frames: Iterable[FrameType]) -> Lines:
     return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
 
 
-def raised_at(error: BaseException) -> Lines:
-    """The user's lines in the error's traceback."""
-    lines = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+def raised_at(trace: TracebackType | None) -> Lines:
+    """The user's lines in an error's traceback."""
+    lines = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(trace)]
     return tuple((file, line) for file, line in reversed(lines) if is_users(file))
 
 

@@ -32,6 +32,10 @@ _LONGEST_ACCUMULATION = 256
 """After this many passes without a step, the script is taken to update its weights by hand."""
 _MOST_OPTIMIZERS = 50
 """Ends a script that makes a new optimizer, for new parameters, at every step."""
+_is_wrapped = getattr(
+    getattr(torch._C, "_functorch", None), "is_functorch_wrapped_tensor", lambda _: False
+)
+_is_functional = getattr(torch, "_is_functional_tensor", lambda _: False)
 
 
 @dataclass(frozen=True)
@@ -169,7 +173,7 @@ def wait_for_replays() -> None:
     A thread that works for the pausing one goes on, as a replayed Function may be waiting for it.
     """
     watch = _watches[-1] if _watches else None
-    if watch and watch.pauser not in (None, threading.get_ident(), threads.employer()):
+    if watch and watch.pauser and watch.pauser not in (threading.get_ident(), threads.employer()):
         with watch.pause:
             pass
 
@@ -185,9 +189,7 @@ def is_traced(tensor: Any) -> bool:
     """Whether it is a stand-in made by `torch.func` or `torch.compile`, whose values are hidden."""
     if type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
         return True
-    wrapped = getattr(getattr(torch._C, "_functorch", None), "is_functorch_wrapped_tensor", None)
-    tests = filter(None, (wrapped, getattr(torch, "_is_functional_tensor", None)))
-    return isinstance(tensor, torch.Tensor) and any(test(tensor) for test in tests)
+    return isinstance(tensor, torch.Tensor) and (_is_wrapped(tensor) or _is_functional(tensor))
 
 
 def _several(value: Any) -> tuple[Any, ...]:
