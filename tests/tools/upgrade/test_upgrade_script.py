@@ -66,6 +66,11 @@ def test_the_answer_comes_first_and_says_what_was_not_checked(upgrade, tmp_path)
     assert list(snapshot(tmp_path)) == ["train.py"]
 
 
+def test_a_view_through_an_attribute_is_a_call_without_function_modes_too(upgrade):
+    result = upgrade("1.4", "1.4", "w.T.sum().backward()")
+    assert result.status == 0 and "Checked: 2 derivatives" in result.out
+
+
 def test_a_full_recording_is_noted_and_keeps_to_its_limit(upgrade):
     body = "(w.sin().sum() + (torch.rand(10**6) * zero[0]).sum()).backward()"
     result = upgrade("1.4", "1.4", body, "--recording-limit", "1MB", "--json")

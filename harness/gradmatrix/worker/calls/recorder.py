@@ -131,8 +131,10 @@ class Recorder:
     ) -> Any:
         self.transformed |= bool(under)
         args, kwargs = naming.trimmed(function, *given)
-        writes = naming.writes(name, kwargs) and bool(args) and isinstance(args[0], torch.Tensor)
-        writes, early = writes and not custom, writes or custom
+        has_target = bool(args) and isinstance(args[0], torch.Tensor)
+        writes = has_target and not custom and naming.writes(name, kwargs)
+        # A call that may change its arguments is copied before it is made.
+        early = writes or custom
         inner = [transforms.innermost(t) for t in inputs]
         before = [t.grad_fn for t in inner]
         copy = functools.partial(self._copy, name, args, kwargs, under, writes, custom)
@@ -151,7 +153,8 @@ class Recorder:
         marks.mark([t.grad_fn for _, t in tracked], before)
         with self.lock:
             call = call if early else copy()
-            self.waiting.update([call] if isinstance(call, Call) else [])
+            if isinstance(call, Call):
+                self.waiting.add(call)
         for n, t in tracked:
             marks.note_maker(t, call.probe.call if isinstance(call, Call) else _UNRECORDED, n)
         if isinstance(call, Call):

@@ -9,6 +9,7 @@ from typing import Any, Iterator
 import torch
 
 from gradmatrix.worker.calls.layout import DUAL, FUNC_GRAD, FUNC_JVP
+from gradmatrix.worker.observe.tensors import is_wrapped
 
 _FUNCTORCH: Any = getattr(torch._C, "_functorch", None)
 _LETTERS = {"Grad": FUNC_GRAD, "Jvp": FUNC_JVP}
@@ -41,11 +42,7 @@ def aside() -> Iterator[None]:
 def layers(t: Any) -> Iterator[Any]:
     """The tensor, and each that `torch.func` has wrapped in it."""
     yield t
-    while (
-        _FUNCTORCH
-        and hasattr(_FUNCTORCH, "is_functorch_wrapped_tensor")
-        and _FUNCTORCH.is_functorch_wrapped_tensor(t)
-    ):
+    while is_wrapped(t):
         t = _FUNCTORCH.get_unwrapped(t)
         yield t
 

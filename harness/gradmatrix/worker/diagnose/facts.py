@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Callable, Iterator
 
 import torch
@@ -194,7 +194,8 @@ class Facts:
         aside(self.checks.before_step, step)
         ledger.steppers.add(threading.get_ident())
         try:
-            yield from self._writing_weights(step) if step.in_sight else [None]
+            with self._writing_weights(step) if step.in_sight else nullcontext():
+                yield
         finally:
             ledger.steppers.discard(threading.get_ident())
         if ledger.latest is not latest:
@@ -203,6 +204,7 @@ class Facts:
         aside(self._keep, ledger.step, optimizer, present or [], step.site)
         aside(self.checks.after_step, step)
 
+    @contextmanager
     def _writing_weights(self, step: Step) -> Iterator[None]:
         tape = self.tape
         waiting = tape.aside(writes.before, tape.index, map(memory.key, step.parameters))

@@ -276,7 +276,7 @@ class Ledger:
         return found
 
     def step(self, optimizer: Any, present: list[tuple[Tensor, Account]], site: Site) -> None:
-        key = id(next(iter(steps.parameters_of(optimizer)), optimizer))
+        key = steps.key_of(optimizer)
         self.optimizer_site, self._held = self.births.site(optimizer), None
         self.taken[key] += 1
         self._stepped(key, present, site)

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, Callable, Iterable, Iterator, Sequence, cast
+from typing import Any, Callable, ContextManager, Iterable, Iterator, Sequence, cast
 
 from gradmatrix.worker.diagnose import operations, spies
 from gradmatrix.worker.diagnose.check import Check, Ending
@@ -129,20 +129,20 @@ class Session(steps.Listener):
     def captured(self) -> None:
         self.supervisor.miss(Part.here(captures.UNSEEN))
 
-    @contextmanager
-    def step(self, optimizer: Any) -> Iterator[None]:
-        with nullcontext() if self.tape.retired else self.facts.step(optimizer):
-            yield
+    def step(self, optimizer: Any) -> ContextManager[object]:
+        return nullcontext() if self.tape.retired else self.facts.step(optimizer)
 
     def wishes(self) -> list[Wish]:
         """The reasons of the checks to see more steps."""
-        asked = (
-            (self.supervisor.check, (kind,), each.wants_more) for kind, each in self.checks.items()
-        )
-        return [wish for each in asked if (wish := self.tape.aside(*each)) is not None]
+        asked = (self._aside(kind, check.wants_more) for kind, check in self.checks.items())
+        return [wish for wish in asked if wish is not None]
+
+    def _aside(self, kind: Kind, method: Callable[[], Any]) -> Any:
+        """Call a check's method, unwatched. If it raises, the answer is None."""
+        return self.tape.aside(self.supervisor.check, (kind,), method)
 
     def _ask(self, kind: Kind, question: Callable[..., Iterable[Any]], *args: Any) -> list[Any]:
-        return self.tape.aside(self.supervisor.check, (kind,), lambda: list(question(*args))) or []
+        return self._aside(kind, lambda: list(question(*args))) or []
 
     def claims(self, kind: Kind, ending: Ending) -> list[Claim]:
         return self._ask(kind, self.checks[kind].found, ending)
@@ -165,12 +165,7 @@ class Session(steps.Listener):
             for check in checks.values()
             if ending.steps < check.fewest_steps and self.backwards and ending.error is None
         ]
-
-        waiting = [
-            kind
-            for kind, check in checks.items()
-            if self.tape.aside(self.supervisor.check, (kind,), check.is_waiting)
-        ]
+        waiting = [kind for kind, check in checks.items() if self._aside(kind, check.is_waiting)]
 
         def so_far() -> Diagnosis:
             claims.update({kind: self.claims(kind, ending) for kind in waiting})

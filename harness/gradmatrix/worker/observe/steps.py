@@ -27,14 +27,12 @@ import torch
 
 from gradmatrix.worker.observe import captures, threads
 from gradmatrix.worker.observe.patches import replace
+from gradmatrix.worker.observe.tensors import is_wrapped
 
 _LONGEST_ACCUMULATION = 256
 """After this many passes without a step, the script is taken to update its weights by hand."""
 _MOST_OPTIMIZERS = 50
 """Ends a script that makes a new optimizer, for new parameters, at every step."""
-_is_wrapped = getattr(
-    getattr(torch._C, "_functorch", None), "is_functorch_wrapped_tensor", lambda _: False
-)
 _is_functional = getattr(torch, "_is_functional_tensor", lambda _: False)
 
 
@@ -89,7 +87,7 @@ class Count:
     by_hand: int = 0
     idle: int = 0
     taken: dict[int, int] = field(default_factory=dict)
-    """Keyed by first parameter, since some scripts make their optimizer anew for each step."""
+    """The steps of each optimizer, by `key_of`."""
 
     @property
     def steps(self) -> int:
@@ -189,7 +187,7 @@ def is_traced(tensor: Any) -> bool:
     """Whether it is a stand-in made by `torch.func` or `torch.compile`, whose values are hidden."""
     if type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
         return True
-    return isinstance(tensor, torch.Tensor) and (_is_wrapped(tensor) or _is_functional(tensor))
+    return isinstance(tensor, torch.Tensor) and (is_wrapped(tensor) or _is_functional(tensor))
 
 
 def _several(value: Any) -> tuple[Any, ...]:
@@ -247,15 +245,15 @@ def _watched_pass(name: str, original: Any) -> Any:
         call = Backward(name, outputs, inputs, retain, create, watch.is_in_pass(), arriving)
         watch.count.backwards += not call.nested
         with watch.listener.backward(call):
-            caller = [threading.get_ident()] * (not call.nested)
             watch.here.passes += 1
-            threads.waiting.extend(caller)
+            if not call.nested:
+                threads.waiting.append(threading.get_ident())
             try:
                 result = original(*args, **kwargs)
             finally:
                 watch.here.passes -= 1
-                for each in caller:
-                    threads.waiting.remove(each)
+                if not call.nested:
+                    threads.waiting.remove(threading.get_ident())
             call.returned.extend(_several(result))
         if not call.nested:
             _after_pass(watch, call)
@@ -264,7 +262,8 @@ def _watched_pass(name: str, original: Any) -> Any:
     return watched
 
 
-def _key(optimizer: Any) -> int:
+def key_of(optimizer: Any) -> int:
+    """Its first parameter stands for it, since some scripts make theirs anew for each step."""
     return id(next(iter(parameters_of(optimizer)), optimizer))
 
 
@@ -273,7 +272,7 @@ def _step(optimizer: Any, take: Callable[[], Any]) -> Any:
     captures.note_step()
     if watch is None or watch.here.stepping or captures.under_way:
         return take()
-    taken, key = watch.count.taken, _key(optimizer)
+    taken, key = watch.count.taken, key_of(optimizer)
     if taken.get(key, 0) >= watch.limit:
         watch.reached_limit()
     with watch.listener.step(optimizer):
@@ -284,7 +283,7 @@ def _step(optimizer: Any, take: Callable[[], Any]) -> Any:
             watch.here.stepping = False
     taken[key] = taken.get(key, 0) + 1
     watch.count.idle = watch.count.by_hand = 0
-    slowest = min(taken.get(_key(each), 0) for each in (optimizer, *optimizers()))
+    slowest = min(taken.get(key_of(each), 0) for each in (optimizer, *optimizers()))
     # An optimizer that steps inside backward has siblings still to come in the same pass.
     done = slowest >= watch.limit or len(taken) > _MOST_OPTIMIZERS * watch.limit
     if done and not watch.is_in_pass():

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable
 
+import torch
 from torch import Tensor
+
+is_wrapped: Callable[[Tensor], bool] = getattr(
+    getattr(torch._C, "_functorch", None), "is_functorch_wrapped_tensor", lambda _: False
+)
+"""Whether `torch.func` has wrapped another tensor in this one."""
 
 
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
