@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Callable, Iterator
 
 import torch
@@ -15,7 +15,7 @@ from gradmatrix.worker.diagnose import memory, operations, sites, writes
 from gradmatrix.worker.diagnose.check import Backward, Step
 from gradmatrix.worker.diagnose.cuts import Flow
 from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.ledger import Contribution, Ledger, is_called_from
+from gradmatrix.worker.diagnose.ledger import Contribution, Ledger
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.passes import Passes
 from gradmatrix.worker.diagnose.peers import Peers
@@ -24,8 +24,8 @@ from gradmatrix.worker.diagnose.records import Pass, record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 from gradmatrix.worker.diagnose.survey import Survey
-from gradmatrix.worker.diagnose.tape import Observer, Tape
-from gradmatrix.worker.observe import steps
+from gradmatrix.worker.diagnose.tape import Tape
+from gradmatrix.worker.observe import places, steps
 from gradmatrix.worker.observe.tensors import tensors_in
 
 _OPERATION, _WEIGHT = 20_000, 20
@@ -35,7 +35,7 @@ _REENTRANT = (
 )
 
 
-class Facts(Observer):
+class Facts:
     """All that a check can know about the run.
 
     The `tape` has each node's line and saved tensors, `births` where modules, parameters and
@@ -52,7 +52,7 @@ class Facts(Observer):
         self.passes, self.peers = Passes(self.ledger, self.running), Peers()
         self.work = 0
         """A rough measure of what the run has cost: the elements of its results and its steps."""
-        tape.observer = self
+        tape.facts = self
 
     def running(self) -> list[Any]:
         """The modules that this thread is inside, outermost first."""
@@ -85,18 +85,26 @@ class Facts(Observer):
 
     def writing(self, operation: Operation, targets: list[Tensor]) -> None:
         self.checks.writing(operation, targets)
-        if operation.name == "copy_" and not is_called_from("init.py"):
+        if operation.name == "copy_" and not places.is_called_from("init.py"):
             self.births.loaded.update(memory.key(t) for t in targets if memory.node(t) is None)
 
-    def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
-        name, inputs = operation.name, operation.inputs()
+    def ran(
+        self,
+        operation: Operation,
+        inputs: list[Tensor],
+        targets: list[Tensor],
+        results: list[Tensor],
+    ) -> None:
+        name = operation.name
         self.work += _OPERATION + sum(t.numel() for t in results if t._base is None)
-        self._keep(self.passes.ran, operation, targets, results)
-        self.checks.ran(operation, targets, results)
+        self._keep(self.passes.ran, operation, inputs, targets, results)
         if name == operations.SET_GRAD:
+            # `zero_grad` does this for every parameter, so it has an event of its own.
             self._keep(self.ledger.replaced, inputs[0])
             self.checks.gradient_assigned(inputs[0])
-        elif name in ("requires_grad_", operations.SET_REQUIRES_GRAD):
+            return
+        self.checks.ran(operation, targets, results)
+        if name in ("requires_grad_", operations.SET_REQUIRES_GRAD):
             self._keep(self.flow.set_requires_grad, inputs[0])
         elif name in ("numpy", "__array__"):
             self._keep(self.flow.escaped, name, inputs[0])
@@ -114,10 +122,11 @@ class Facts(Observer):
                 self.checks.computed(operation, inputs, made)
                 scaling = operation.stem == "mul" and made[0].numel() == 1
                 record = record_of(memory.node(made[0])) if scaling else None
-                if record is not None and is_called_from("grad_scaler.py"):
+                if record is not None and places.is_called_from("grad_scaler.py"):
                     record.scaled = True
 
     def glanced(self, name: str, tensor: Tensor, result: Any) -> None:
+        """Called after `.grad`, `item` and the like, which make no tensor of their own."""
         if name in operations.HOOKS:
             self.ledger.hooked = True
         elif name in operations.ESCAPES:
@@ -185,7 +194,8 @@ class Facts(Observer):
         aside(self.checks.before_step, step)
         ledger.steppers.add(threading.get_ident())
         try:
-            yield from self._writing_weights(step) if step.in_sight else [None]
+            with self._writing_weights(step) if step.in_sight else nullcontext():
+                yield
         finally:
             ledger.steppers.discard(threading.get_ident())
         if ledger.latest is not latest:
@@ -194,6 +204,7 @@ class Facts(Observer):
         aside(self._keep, ledger.step, optimizer, present or [], step.site)
         aside(self.checks.after_step, step)
 
+    @contextmanager
     def _writing_weights(self, step: Step) -> Iterator[None]:
         tape = self.tape
         waiting = tape.aside(writes.before, tape.index, map(memory.key, step.parameters))

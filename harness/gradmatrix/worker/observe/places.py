@@ -7,18 +7,23 @@ import functools
 import linecache
 import os
 import sys
+import traceback
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
-from types import FrameType
-from typing import Iterator
+from types import FrameType, TracebackType
+from typing import Iterable, Iterator, Tuple
 
 from gradmatrix import worker
+
+Lines = Tuple[Tuple[str, int], ...]
+"""The files and line numbers of a stack, innermost first."""
 
 # A frame spells its file as the import did, so these come from loaded modules. `sysconfig` gives
 # another path under Homebrew, which links to it, and another case on Windows up to Python 3.10.
 _OURS = tuple(f"{folder}{os.sep}" for folder in (worker.PACKAGE, Path(worker.__file__).parents[1]))
 _STANDARD = f"{Path(contextlib.__file__).parent}{os.sep}"
+_NEAREST_FRAMES = 8
 
 
 def is_ours(file: str) -> bool:
@@ -81,6 +86,16 @@ def user_frames(start: FrameType | None = None) -> Iterator[FrameType]:
     return (f for f in stack(start or sys._getframe(1)) if is_users(f.f_code.co_filename))
 
 
+def lines_of(frames: Iterable[FrameType]) -> Lines:
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+
+
+def raised_at(trace: TracebackType | None) -> Lines:
+    """The user's lines in an error's traceback."""
+    lines = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(trace)]
+    return tuple((file, line) for file, line in reversed(lines) if is_users(file))
+
+
 def here() -> Line | None:
     """The user's line that is running."""
     frame = next(user_frames(), None)
@@ -91,12 +106,22 @@ def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
 
 
+def is_torchs(frame: FrameType) -> bool:
+    return module_of(frame).partition(".")[0] == "torch"
+
+
 def caller(*wrappers: str) -> FrameType:
     """The frame that made the call which is being watched, past these modules' frames."""
     for frame in stack(sys._getframe(1)):
         if not (is_ours(frame.f_code.co_filename) or module_of(frame) in wrappers):
             break
     return frame
+
+
+def is_called_from(ending: str) -> bool:
+    """Whether one of the nearest callers of the watched call is in a file with such a name."""
+    files = (frame.f_code.co_filename for frame in stack(caller()))
+    return any(file.endswith(ending) for file in islice(files, _NEAREST_FRAMES))
 
 
 def is_called_through(*modules: str) -> bool:
