@@ -11,21 +11,23 @@ from gradmatrix.watch import Kind
 from support import ROOT, tiered
 
 CAUSES = """
-for check in CHECKS.values():
-    found += [(cause.value, cause.lesson, cause.fix) for cause in check.causes]
+from gradmatrix.worker.diagnose.claims import Causes
+
+for causes in Causes.__subclasses__():
+    found += [(cause.value, cause.lesson, cause.fix) for cause in causes]
 """
 PLANTED = """
 for kind, check in CHECKS.items():
-    for fault in check.planted:
+    for script in check.planted.values():
         with suppress(RuntimeError), watch(quiet=True) as seen:
-            perform(fault.script, torch.autograd.backward, torch.optim.SGD)
+            perform(script, torch.autograd.backward, torch.optim.SGD)
         left = [each for each in seen.diagnosis.unchecked if "torch.compile" not in each.what]
         found.append((kind, [each.kind for each in seen.findings], left))
 """
 NEW_CHECK = """
-from gradmatrix.worker.diagnose.check import Check, Concern, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Check, Concern
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 
 
 class Cause(Causes):
@@ -33,14 +35,13 @@ class Cause(Causes):
 
 
 class NegativeLoss(Check):
-    kind, causes, concern = Kind.NEGATIVE, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording("The loss is negative", "that the loss is positive")
-    planted = (Fault("Negative losses", "backward(-weight.sum())"),)
+    planted = {"Negative losses": "backward(-weight.sum())"}
 
     def before_backward(self, backward):
         if backward.call.outputs[0].item() < 0:
-            claim = Claim(self.kind, Cause.SIGN, "", backward.site, {})
-            self.claims.add(backward.site.lines, claim)
+            self.report(Cause.SIGN, "", backward.site)
 """
 WITH_NEW_CHECK = """
 weight = torch.ones(2, requires_grad=True)
@@ -74,7 +75,7 @@ def run(python_of, tmp_path):
 
 def test_every_cause_has_its_own_name_a_fix_and_a_lesson_that_exists(run):
     names, lessons, fixes = zip(*run(CAUSES, "1.4"), strict=True)
-    assert len(set(names)) == len(names) and all(fixes)
+    assert len(set(names)) == len(names) > len(Kind) and all(fixes)
     assert set(lessons) <= {None, *(path.stem for path in selection.corpus_paths())}
 
 

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Callable,
-    ClassVar,
-    Hashable,
-    Iterable,
-    Iterator,
-    NamedTuple,
-    Sequence,
-)
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Hashable, Iterable, Iterator, Sequence
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.claims import Causes, Claim, Tally
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose import memory, raised
+from gradmatrix.worker.diagnose.claims import Causes, Claim, Names, Tally
+from gradmatrix.worker.diagnose.findings import Kind, Subject, Wording
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.records import Record
+from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.supervisor import Supervisor
 from gradmatrix.worker.observe import steps
@@ -75,6 +67,15 @@ class Ending:
     cut_short: bool
     """The script may then have been just about to step, or to call backward."""
     error: BaseException | None = None
+
+    @property
+    def errors(self) -> list[BaseException]:
+        """The error that ended the run, and then those that led to it."""
+        return list(raised.chain(self.error))
+
+    @property
+    def messages(self) -> list[str]:
+        return [str(error) for error in self.errors]
 
 
 class Listener:
@@ -152,14 +153,6 @@ class Listener:
         """The checks are about to be asked what they found."""
 
 
-class Fault(NamedTuple):
-    """A planted fault, which proves that a check works on this torch. `rehearsal` runs it."""
-
-    what: str
-    """What goes unchecked if it is not found."""
-    script: str
-
-
 class Concern(Enum):
     """What a check is about, which decides whose finding gives way to whose."""
 
@@ -179,12 +172,13 @@ class Check(Listener):
     """
 
     kind: ClassVar[Kind]
+    """It follows from the name of the check's file."""
     wording: ClassVar[Wording]
-    causes: ClassVar[type[Causes]]
     concern: ClassVar[Concern]
-    planted: ClassVar[tuple[Fault, ...]]
+    planted: ClassVar[dict[str, str]]
+    """Scripts that have the fault, each under what goes unchecked if the check does not find it."""
     rehearsed: ClassVar[bool] = True
-    """Whether they are tried before each watch, and not only by the tests."""
+    """Whether `rehearsal` tries those scripts before each watch. The tests always do."""
     relies_on: ClassVar[tuple[type, ...]] = ()
     """The facts whose failure is also its own."""
     fewest_steps: ClassVar[int] = 0
@@ -193,6 +187,41 @@ class Check(Listener):
 
     def __init__(self, facts: Facts) -> None:
         self.facts, self.claims = facts, Tally()
+        self.births, self.flow = facts.births, facts.flow
+        self.ledger, self.peers = facts.ledger, facts.peers
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Make the state that the check keeps during a watch."""
+
+    def claim(
+        self,
+        cause: Causes,
+        detail: str,
+        at: Site | None,
+        *,
+        tensors: Iterable[Tensor] = (),
+        subjects: Callable[[Names], Iterable[Subject]] | None = None,
+        meant: bool = False,
+        error: str | None = None,
+        **places: Site | None,
+    ) -> Claim:
+        """A claim of this check's kind. `Claim` says what the arguments mean."""
+        held = [weakref.ref(tensor) for tensor in tensors]
+        return Claim(self.kind, cause, detail, at, places, held, meant, error, subjects=subjects)
+
+    def report(self, cause: Causes, detail: str, at: Site, **more: Any) -> None:
+        """Add a claim to the tally, where the same cause at the same line counts as a repeat."""
+        self.claims.add((cause, at.lines[:1]), self.claim(cause, detail, at, **more))
+
+    def mark(self, tensor: Tensor, value: object) -> None:
+        """Remember a value with the node that made this tensor, if there is one."""
+        if record := record_of(memory.node(tensor)):
+            record.marks[self.kind] = value
+
+    def marks(self, records: Iterable[Record]) -> list[Any]:
+        """What this check has remembered with these nodes."""
+        return [record.marks[self.kind] for record in records if self.kind in record.marks]
 
     def spies(self) -> Iterable[Spy]:
         """The Python functions of torch's whose calls it wants to hear of."""

@@ -11,17 +11,13 @@ from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
 from gradmatrix.worker.diagnose.findings import Finding, Kind, Place, Subject
-from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.diagnose.sites import Lines, Site
+from gradmatrix.worker.diagnose.text import clipped
 
 Names = Dict[int, str]
 """What the script calls each tensor and module, by its id."""
 
 _LONGEST_MESSAGE = 1000
-
-
-def message_of(error: BaseException | str) -> str:
-    text = str(error)
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} [cut]"
 
 
 class Causes(str, Enum):
@@ -61,6 +57,14 @@ class Claim(NamedTuple):
     early: Finding | None = None
     """What `named` made of it."""
 
+    @property
+    def line(self) -> Lines:
+        """The innermost line of `at`."""
+        return self.at.lines[:1] if self.at else ()
+
+    def with_places(self, **places: Site | None) -> Claim:
+        return self._replace(places={**self.places, **places})
+
     def named(self, names: Names) -> Claim:
         """This claim with its tensors and modules named now, since they may soon be gone."""
         return self._replace(early=self._finding(names), subjects=None)
@@ -89,7 +93,7 @@ class Claim(NamedTuple):
         return replace(
             self.early or self._finding(names()),
             raised=self.error is not None,
-            error=self.error and message_of(self.error),
+            error=self.error and clipped(self.error, _LONGEST_MESSAGE),
             count=self.times,
         )
 
@@ -112,6 +116,6 @@ def gathered(claims: Iterable[tuple[Claim, Tensor]]) -> Iterator[Claim]:
     """One claim about all the tensors that have the same cause at the same line."""
     alike: dict[Hashable, tuple[Claim, list[weakref.ref[Tensor]]]] = {}
     for claim, tensor in claims:
-        key = (claim.cause, claim.meant, claim.at and claim.at.lines[:1])
+        key = (claim.cause, claim.meant, claim.line)
         alike.setdefault(key, (claim, []))[1].append(weakref.ref(tensor))
     return (claim._replace(tensors=tensors) for claim, tensors in alike.values())

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import collections
 import itertools
+import linecache
+import re
 from typing import Any, Hashable, Iterable, NamedTuple, Sequence, Tuple
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from gradmatrix.worker.diagnose import memory, operations, sites, source
 from gradmatrix.worker.diagnose.births import Births
@@ -20,33 +23,9 @@ from gradmatrix.worker.observe.tags import Tags
 from gradmatrix.worker.observe.tensors import tensors_in
 
 _MOST_CUTS, _MOST_RECENT = 6, 32
-_CONSTRUCTORS = (
-    "tensor",
-    "as_tensor",
-    "asarray",
-    "from_numpy",
-    "new_tensor",
-    "full",
-    "scalar_tensor",
-)
+_CONSTRUCTOR = re.compile("(as_|new_|scalar_)?tensor|asarray|from_numpy|full")
 _SUMS = ("add", "radd", "sub", "rsub")
-_KEEP_A_SUM = frozenset(
-    [
-        "neg",
-        "mean",
-        "sum",
-        "to",
-        "float",
-        "double",
-        "squeeze",
-        "unsqueeze",
-        "view",
-        "reshape",
-        "clone",
-        "stack",
-        "cat",
-    ]
-)
+_KEEPS_A_SUM = re.compile("neg|mean|sum|to|float|double|(un)?squeeze|view|reshape|clone|stack|cat")
 
 
 class Cause(Causes):
@@ -146,20 +125,24 @@ class Origin(NamedTuple):
     cuts: Cuts
 
 
+def _add(by_line: dict[Hashable, Cut], cut: Cut) -> None:
+    """The latest cut with one cause at one line stands for the earlier ones too."""
+    key = (cut.cause, cut.site.lines)
+    earlier = by_line.get(key)
+    by_line[key] = cut._replace(sources=cut.sources | earlier.sources) if earlier else cut
+
+
 def merged(cuts: Iterable[Cut]) -> Cuts:
-    by_line: dict[object, Cut] = {}
+    by_line: dict[Hashable, Cut] = {}
     for cut in cuts:
-        other = by_line.get((cut.cause, cut.site.lines))
-        by_line[cut.cause, cut.site.lines] = (
-            cut if other is None else cut._replace(sources=cut.sources | other.sources)
-        )
+        _add(by_line, cut)
     return tuple(sorted(by_line.values(), key=lambda cut: cut.order)[-_MOST_CUTS:])
 
 
 def _cause(operation: Operation) -> Cause:
     if operation.name in ("detach", "detach_", operations.GET_DATA):
         return Cause.DETACHED
-    if operation.name in _CONSTRUCTORS:
+    if _CONSTRUCTOR.fullmatch(operation.name):
         return Cause.REWRAPPED
     if torch.is_grad_enabled():
         return Cause.NOT_DIFFERENTIABLE
@@ -184,9 +167,11 @@ class Flow:
     def reached(self, records: Sequence[Record]) -> None:
         """A backward call is about to run these nodes."""
         for cut in (c for record in records for c in record.cuts if c.cause is not Cause.FROZEN):
-            key = (cut.cause, cut.site.lines)
-            sources = cut.sources | self.in_losses.get(key, cut).sources
-            self.in_losses[key] = cut._replace(sources=sources)
+            _add(self.in_losses, cut)
+
+    def behind_losses(self, sources: int) -> list[Cut]:
+        """The cuts that kept one of these parameters from a loss."""
+        return [cut for cut in self.in_losses.values() if cut.sources & sources]
 
     def new_round(self) -> None:
         self.escapes.clear()
@@ -197,21 +182,18 @@ class Flow:
         return record.site if record else origin.site if origin else self.births.site(tensor)
 
     def cuts_of(self, tensor: Tensor) -> Cuts:
-        if isinstance(tensor, torch.nn.Parameter):
-            site = (
-                None
-                if tensor.requires_grad
-                else self.frozen.get(id(tensor)) or self.births.site(tensor)
-            )
+        if isinstance(tensor, Parameter):
+            if tensor.requires_grad:
+                return ()
+            site = self.frozen.get(id(tensor)) or self.births.site(tensor)
             return (Cut(Cause.FROZEN, site, self.bits.of(tensor), -1),) if site else ()
-        origin = self.origins.get(tensor)
-        if origin is not None or memory.node(tensor) is not None:
-            return origin.cuts if origin and memory.node(tensor) is None else ()
+        if memory.node(tensor) is not None:
+            return ()
+        if origin := self.origins.get(tensor):
+            return origin.cuts
         key = memory.key(tensor) if tensor.requires_grad and self.recent else None
-        return (
-            next((cuts for each, cuts in reversed(self.recent) if each == key), None)
-            or self._returning()
-        )
+        recent = next((cuts for each, cuts in reversed(self.recent) if each == key), None)
+        return recent or self._returning()
 
     def _returning(self) -> Cuts:
         """What went out of torch, if the running statement may be bringing it back."""
@@ -220,32 +202,30 @@ class Flow:
             c for each in self.escapes if source.feeds(each.site.lines, lines) for c in each.cuts
         )
 
-    def _cut(self, cause: Cause, site: Site, graphed: Sequence[Tensor]) -> Cuts:
+    def _cut(self, cause: Cause, site: Site, graphed: Sequence[Tensor]) -> Cut:
         records = [record_of(memory.node(t)) for t in graphed]
         sources = 0
         for tensor, record in zip(graphed, records):
-            sources |= (
-                record.sources
-                if record
-                else self.bits.of(tensor)
-                if memory.node(tensor) is None
-                else 0
-            )
+            if record:
+                sources |= record.sources
+            elif memory.node(tensor) is None:
+                sources |= self.bits.of(tensor)
         scalar = records[0].time if records[0] and graphed[0].numel() == 1 else None
-        return (Cut(cause, site, sources, next(self.order), scalar),)
+        return Cut(cause, site, sources, next(self.order), scalar)
 
     def escaped(self, name: str, tensor: Tensor) -> None:
-        cuts = self.cuts_of(tensor) if not tensor.requires_grad else ()
-        cuts = tuple(cut for cut in cuts if cut.cause is not Cause.FROZEN)
+        earlier = () if tensor.requires_grad else self.cuts_of(tensor)
+        cuts = tuple(
+            cut._replace(cause=Cause.ESCAPED) if cut.cause is Cause.DETACHED else cut
+            for cut in earlier
+            if cut.cause is not Cause.FROZEN
+        )
         if cuts or tensor.requires_grad:
             site = sites.capture(name)
-            left = (
-                c._replace(cause=Cause.ESCAPED) if c.cause is Cause.DETACHED else c for c in cuts
-            )
-            found = tuple(left) or self._cut(Cause.ESCAPED, site, [tensor])
+            cuts = cuts or (self._cut(Cause.ESCAPED, site, [tensor]),)
             if self.escapes and self.escapes[-1].site.lines == site.lines:
-                found = merged((*self.escapes.pop().cuts, *found))
-            self.escapes.append(Origin(site, found))
+                cuts = merged((*self.escapes.pop().cuts, *cuts))
+            self.escapes.append(Origin(site, cuts))
 
     def differentiated(self, gradients: Iterable[Any], sources: int, site: Site) -> None:
         """Without `create_graph=True`, a gradient is a constant."""
@@ -255,15 +235,12 @@ class Flow:
                 self.origins.set(gradient, origin)
 
     def set_requires_grad(self, tensor: Tensor) -> None:
-        if isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad:
+        if isinstance(tensor, Parameter) and not tensor.requires_grad:
             site = sites.capture("requires_grad")
             # A helper that is told what to freeze is not itself to blame.
-            told = next(
-                (n for n, line in enumerate(site.lines) if "False" in source.text(line)), None
-            )
-            self.frozen[id(tensor)] = site._replace(
-                lines=site.lines[min(1, len(site.lines) - 1) if told is None else told :]
-            )
+            told = (n for n, line in enumerate(site.lines) if "False" in linecache.getline(*line))
+            first = next(told, min(1, len(site.lines) - 1))
+            self.frozen[id(tensor)] = site._replace(lines=site.lines[first:])
 
     def after(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         """`results` are the tensors that it made or wrote to."""
@@ -283,21 +260,17 @@ class Flow:
             inner = (cut for t in loose for cut in self.cuts_of(t) if cut.cause is Cause.NO_GRAD)
             cuts += [cut._replace(cause=Cause.REENTRANT, site=site) for cut in inner]
         elif graphed:
-            (new,) = self._cut(_cause(operation), site, graphed)
+            new = self._cut(_cause(operation), site, graphed)
             # Each layer of a model under `no_grad` adds its weights to the one cut.
-            first = next(
-                (c for c in reversed(cuts) if c.cause is new.cause and not torch.is_grad_enabled()),
-                None,
-            )
-            cuts.append(new._replace(site=first.site) if first else new)
-        elif operation.name in _CONSTRUCTORS and not inputs:
+            alike = [] if torch.is_grad_enabled() else [c for c in cuts if c.cause is new.cause]
+            cuts.append(new._replace(site=alike[-1].site) if alike else new)
+        elif _CONSTRUCTOR.fullmatch(operation.name) and not inputs:
             cuts += self._returning()
         # A constant is to be mended where it was made, and not where it was scaled or sliced.
-        passed_on = inputs and (
-            inputs[0].numel() == 1 or memory.key(inputs[0]) == memory.key(loose[0])
-        )
-        origin = self.origins.get(inputs[0]) if passed_on else None
-        found = Origin(origin.site if origin else site, merged(cuts))
+        origin = self.origins.get(inputs[0]) if inputs else None
+        if origin and (inputs[0].numel() == 1 or memory.key(inputs[0]) == memory.key(loose[0])):
+            site = origin.site
+        found = Origin(site, merged(cuts))
         for tensor in loose:
             self.origins.set(tensor, found)
         if graphed and found.cuts:
@@ -305,62 +278,46 @@ class Flow:
 
     def severed_by(self, tensor: Tensor) -> Cut | None:
         """The cut, if its graph ends at nothing but values that were cut off from the real one."""
-        record = record_of(memory.node(tensor))
-        if memory.node(tensor) is not None:
+        if (node := memory.node(tensor)) is not None:
+            record = record_of(node)
             return record.severed_by if record else None
-        return next(
-            (cut for cut in reversed(self.cuts_of(tensor)) if cut.cause is not Cause.FROZEN), None
-        )
+        cuts = [cut for cut in self.cuts_of(tensor) if cut.cause is not Cause.FROZEN]
+        return cuts[-1] if cuts else None
 
     def _enter(
         self, operation: Operation, inputs: list[Tensor], result: Tensor, record: Record
     ) -> None:
         in_place = any(t is result for t in inputs)
         others = [t for t in inputs if t is not result]
-        loose = [
-            t for t in others if memory.node(t) is None and not isinstance(t, torch.nn.Parameter)
-        ]
-        own = self.origins.get(result) if in_place else None
-        record.cuts = merged(
-            [*(own.cuts if own else ()), *(cut for t in loose for cut in self.cuts_of(t))]
-        )
+        loose = [t for t in others if memory.node(t) is None and not isinstance(t, Parameter)]
+        origin = self.origins.get(result) if in_place else None
+        own = origin.cuts if origin else ()
+        record.cuts = merged([*own, *(cut for t in loose for cut in self.cuts_of(t))])
         graphed = [t for t in others if t.requires_grad]
-        severing = [self.severed_by(t) for t in graphed] + [
-            parent.severed_by for parent in record.parents if in_place
-        ]
+        severing = [self.severed_by(t) for t in graphed]
+        severing += [parent.severed_by for parent in record.parents if in_place]
         record.severed_by = severing[0] if severing and all(severing) else None
         wide = next((t for t in loose if t.dtype == torch.float64 and t.dim()), None)
         if wide is not None and any(t.dtype != wide.dtype for t in graphed):
             record.wide = self.made(wide)
         stem = operation.stem
-        if any(t.numel() > 1 for t in inputs) and not (
-            stem in _KEEP_A_SUM and all(p.summing for p in record.parents) and record.parents
-        ):
+        keeps_a_sum = bool(_KEEPS_A_SUM.fullmatch(stem))
+        of_sums = keeps_a_sum and record.parents and all(p.summing for p in record.parents)
+        if any(t.numel() > 1 for t in inputs) and not of_sums:
             return
-        scaling = stem in ("mul", "rmul") or (
-            stem in ("div", "truediv") and inputs[0].requires_grad
-        )
-        record.summing = (
-            stem in _SUMS or stem in _KEEP_A_SUM or (scaling and len(graphed) + in_place == 1)
-        )
+        divides = stem in ("div", "truediv") and inputs[0].requires_grad
+        scales = (divides or stem in ("mul", "rmul")) and len(graphed) + in_place == 1
+        record.summing = stem in _SUMS or keeps_a_sum or scales
         if stem in (*_SUMS, "stack") and not record.severed_by:
-            cut_terms = [
-                self.severed_by(t) for t in others if t.requires_grad or memory.is_nonzero(t)
-            ]
-            cut_terms += (
-                self._returning()[-1:] if any(_is_number(each) for each in operation.args) else ()
-            )
-            cut_terms += (
-                own.cuts[-1:]
-                if own and own.cuts[-1:] and own.cuts[-1].cause is not Cause.FROZEN
-                else ()
-            )
-            record.cut_term = next(filter(None, cut_terms), None)
+            terms = [self.severed_by(t) for t in others if t.requires_grad or memory.is_nonzero(t)]
+            if any(map(_is_number, operation.args)):
+                terms += self._returning()[-1:]
+            terms += [cut for cut in own[-1:] if cut.cause is not Cause.FROZEN]
+            record.cut_term = next(filter(None, terms), None)
         self.origins.drop(result)
 
 
 def _is_number(value: Any) -> bool:
     """One that a computation may have given: not a count, and not the 0 that `sum` starts with."""
-    return (isinstance(value, float) or type(value).__module__ == "numpy") and bool(
-        getattr(value, "size", 1) == 1 and value
-    )
+    is_computed = isinstance(value, float) or type(value).__module__ == "numpy"
+    return is_computed and getattr(value, "size", 1) == 1 and bool(value)

@@ -65,10 +65,8 @@ class Peers:
         size, entries = self._logs.get(path, (0, []))
         if path.exists() and path.stat().st_size > size:
             lines = path.read_bytes()[size:].split(b"\n")[:-1]
-            size, entries = (
-                size + sum(len(each) + 1 for each in lines),
-                [*entries, *map(json.loads, lines)],
-            )
+            size += sum(len(each) + 1 for each in lines)
+            entries = [*entries, *map(json.loads, lines)]
             self._logs[path] = size, entries
         return entries
 

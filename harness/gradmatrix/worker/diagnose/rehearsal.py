@@ -8,11 +8,11 @@ before the user's script does. The tests run the same scripts with the real ones
 
 from __future__ import annotations
 
-import functools
 import linecache
 import textwrap
 import warnings
 from contextlib import ExitStack
+from functools import lru_cache, partial
 from typing import Any, Callable
 
 import torch
@@ -68,11 +68,7 @@ def _missed(kind: Kind, script: str) -> str | None:
     session = Session(rehearsal=True)
     try:
         with session.watching():
-            perform(
-                script,
-                functools.partial(_backward, session),
-                functools.partial(_Optimizer, session),
-            )
+            perform(script, partial(_backward, session), partial(_Optimizer, session))
     except Exception as error:
         return f"{error!r:.200}"
     claims = session.claims(kind, Ending(session.facts.ledger.steps, cut_short=False))
@@ -81,7 +77,7 @@ def _missed(kind: Kind, script: str) -> str | None:
     return session.supervisor.failed.get(kind, "a planted fault of this kind was not found")
 
 
-@functools.lru_cache(maxsize=None)
+@lru_cache(maxsize=None)
 def blind_spots() -> tuple[tuple[Kind, str], ...]:
     """What cannot be seen on this torch. The releases before 2.0 no longer change."""
     if operations.release() < (2, 0):
@@ -98,6 +94,6 @@ def blind_spots() -> tuple[tuple[Kind, str], ...]:
         return tuple(
             (kind, f"{what}: {why}.")
             for kind, check in CHECKS.items()
-            for what, script in check.planted
+            for what, script in check.planted.items()
             if check.rehearsed and (why := _missed(kind, script))
         )

@@ -15,7 +15,6 @@ from gradmatrix.worker import devices
 from gradmatrix.worker.calls import soundness
 from gradmatrix.worker.diagnose import memory, operations
 from gradmatrix.worker.diagnose.check import Check, Concern, Ending
-from gradmatrix.worker.diagnose.facts import Facts
 from gradmatrix.worker.diagnose.passes import Call, Pass, Passes, Value
 from gradmatrix.worker.observe import layers
 from gradmatrix.worker.observe.tensors import mapped, tensors_in
@@ -153,12 +152,12 @@ def effects(
         wanted = {value for call in recorded.calls[head:] for value in call.results}
         try:
             with soundness.apart(), torch.no_grad():
-                results = _together(recorded, changes, same_choices)
                 found = {}
-                for value, each in results:
+                for value, each in _together(recorded, changes, same_choices):
                     if value is recorded.loss and not memory.is_finite(each[0]):
                         raise Unrepeatable("its loss is not finite with the latest weights")
-                    found.update({value: _effect(*each)} if value in wanted else {})
+                    if value in wanted:
+                        found[value] = _effect(*each)
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             raise Unrepeatable(str(error).partition("\n")[0][:200]) from error
         recorded.answers[key] = found
@@ -179,8 +178,7 @@ class OfPasses(Check):
     concern, relies_on = Concern.VALUES, (Passes,)
     rehearsed = False  # A replay that fails says so.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.judged: set[Pass] = set()
         self.has_answer = False
 

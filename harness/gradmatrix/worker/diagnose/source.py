@@ -27,13 +27,8 @@ def _tree(file: str) -> ast.AST:
 
 def _inner(node: Any) -> list[Any]:
     blocks = (getattr(node, name, ()) for name in _BLOCKS)
-    return [
-        each
-        for block in blocks
-        if isinstance(block, list)
-        for each in block
-        if hasattr(each, "lineno")
-    ]
+    members = (each for block in blocks if isinstance(block, list) for each in block)
+    return [each for each in members if hasattr(each, "lineno")]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,9 +57,7 @@ def _names(statement: Any, context: type) -> list[str]:
     parts = [value for field, value in ast.iter_fields(statement) if field not in _BLOCKS]
     nodes = (each for part in parts for each in (part if isinstance(part, list) else [part]))
     walked = (each for node in nodes if isinstance(node, ast.AST) for each in ast.walk(node))
-    return [
-        each.id for each in walked if isinstance(each, ast.Name) and isinstance(each.ctx, context)
-    ]
+    return [n.id for n in walked if isinstance(n, ast.Name) and isinstance(n.ctx, context)]
 
 
 def _root(node: Any) -> list[str]:
@@ -80,10 +73,6 @@ def _written(statement: Any) -> set[str]:
     return {*_names(statement, ast.Store), *(name for each in targets for name in _root(each))}
 
 
-def text(line: tuple[str, int]) -> str:
-    return linecache.getline(*line)
-
-
 @functools.lru_cache(maxsize=4096)
 def loaded(file: str, line: int) -> tuple[str, ...]:
     return tuple(_names(_enclosing(file, line)[-1], ast.Load))
@@ -92,13 +81,12 @@ def loaded(file: str, line: int) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=4096)
 def _feeds(file: str, first: int, last: int) -> bool:
     start, end = _enclosing(file, first)[-1], _enclosing(file, last)[-1]
-    if start is end or _scope(file, first) is not _scope(file, last):
-        return start is end
+    if start is end:
+        return True
     held = _written(start)
     for statement in _statements(_scope(file, first)):
-        if first < statement.lineno < getattr(end, "lineno", 0) and held & {
-            *_names(statement, ast.Load)
-        }:
+        is_between = first < statement.lineno < getattr(end, "lineno", 0)
+        if is_between and not held.isdisjoint(_names(statement, ast.Load)):
             held |= _written(statement)
     return not held.isdisjoint(_names(end, ast.Load))
 
@@ -174,8 +162,7 @@ def of_backward(function: Any) -> Site | None:
         return None
     tree = _tree(code.co_filename)
     named = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == code.co_name)
-    body = min(
-        (n for n in named if n.lineno >= code.co_firstlineno), key=lambda n: n.lineno, default=None
-    )
+    later = [n for n in named if n.lineno >= code.co_firstlineno]
+    body = min(later, key=lambda n: n.lineno, default=None)
     returns = [s.lineno for s in _statements(body) if isinstance(s, ast.Return)]
     return Site(((code.co_filename, max(returns, default=code.co_firstlineno)),), "")

@@ -17,11 +17,8 @@ from gradmatrix.worker.observe import names, places
 def _names(error: BaseException | None) -> Names:
     """The script's frames may be gone by now."""
     raising = [frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None)]
-    frames = [
-        f
-        for f in (*reversed(list(places.user_frames())), *raising)
-        if places.is_users(f.f_code.co_filename)
-    ]
+    running = reversed(list(places.user_frames()))
+    frames = [f for f in (*running, *raising) if places.is_users(f.f_code.co_filename)]
     scopes = [*(dict(f.f_locals) for f in frames), *(f.f_globals for f in frames)]
     return names.names([*scopes, vars(sys.modules["__main__"])])
 

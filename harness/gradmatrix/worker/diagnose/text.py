@@ -3,17 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from pathlib import Path
 from typing import Callable, Iterator
 
-from gradmatrix.worker.diagnose.findings import (
-    Diagnosis,
-    Finding,
-    Place,
-    State,
-    Subject,
-    Wording,
-)
+from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Place, State, Subject, Wording
 from gradmatrix.worker.observe.places import Line
 from gradmatrix.worker.script.unchecked import grouped
 
@@ -37,6 +29,10 @@ _LABELS = {
 }
 
 
+def clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]} [cut]"
+
+
 def _row(label: str, text: str) -> list[str]:
     first, later = f"   {label}".ljust(_MARGIN), " " * _MARGIN
     return textwrap.wrap(
@@ -45,14 +41,10 @@ def _row(label: str, text: str) -> list[str]:
 
 
 def _where(line: Line) -> str:
-    file = (
-        line.file.rpartition("site-packages")[2].lstrip("/\\")
-        if "site-packages" in line.file
-        else line.file
-    )
-    if Path.cwd() in Path(file).parents:
-        file = str(Path(file).relative_to(Path.cwd()))
-    return f"{file}:{line.line}"
+    if "site-packages" in line.file:
+        inside = line.file.rpartition("site-packages")[2].lstrip("/\\")
+        return f"{inside}:{line.line}"
+    return str(line)
 
 
 def _place(place: Place) -> Iterator[str]:
@@ -77,19 +69,14 @@ def _subject(subject: Subject) -> str:
 def _tensors(finding: Finding) -> str:
     subjects = [_subject(each) for each in (finding.tensor, *finding.other_tensors) if each]
     more = len(subjects) - _MOST_TENSORS
-    return ", ".join(subjects[:_MOST_TENSORS]) + f" and {more} more" * (more > 0)
-
-
-def _is_same(one: Line, other: Line) -> bool:
-    return (one.file, one.line) == (other.file, other.line)
+    return ", ".join(subjects[:_MOST_TENSORS]) + (f" and {more} more" if more > 0 else "")
 
 
 def _rows(finding: Finding, wording: Wording) -> Iterator[tuple[str, str]]:
     if finding.at:
         yield "look at", _where(finding.at)
-        if not any(
-            _is_same(place, finding.at) for role, place in finding.places.items() if role != "at"
-        ):
+        shown = [(p.file, p.line) for role, p in finding.places.items() if role != "at"]
+        if (finding.at.file, finding.at.line) not in shown:
             yield "", f"| {finding.at.source}"
     if finding.detail:
         yield "what", finding.detail
@@ -104,7 +91,7 @@ def _rows(finding: Finding, wording: Wording) -> Iterator[tuple[str, str]]:
             yield label, "at a line that could not be seen"
     if finding.raised:
         message = (finding.error or "").partition(" Hint:")[0]
-        yield "torch", "raised: " + (message if len(message) < 300 else f"{message[:300]} [cut]")
+        yield "torch", "raised: " + clipped(message, 300)
     else:
         yield "torch", wording.silence
     yield "fix", finding.fix
@@ -118,9 +105,8 @@ def _note(note: Finding) -> str:
 
 
 def _checked(diagnosis: Diagnosis) -> str:
-    ran = [
-        c.wording.checked for c in diagnosis.checks if c.state is State.RAN and c.wording.checked
-    ]
+    wordings = (check.wording for check in diagnosis.checks if check.state is State.RAN)
+    ran = [wording.checked for wording in wordings if wording.checked]
     if diagnosis.verified:
         whose = "" if diagnosis.every_call else " of your custom Functions"
         ran.append(f"{counted(diagnosis.verified, 'derivative')}{whose} against finite differences")

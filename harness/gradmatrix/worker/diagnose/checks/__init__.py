@@ -9,10 +9,10 @@ from gradmatrix.worker.diagnose.findings import Kind
 
 
 def _class_of(kind: Kind) -> type[Check]:
-    members = vars(import_module(f"{__name__}.{kind.value.replace('-', '_')}")).values()
-    (found,) = (
-        each for each in members if isinstance(each, type) and vars(each).get("kind") is kind
-    )
+    module = import_module(f"{__name__}.{kind.value.replace('-', '_')}")
+    classes = (each for each in vars(module).values() if isinstance(each, type))
+    (found,) = (c for c in classes if issubclass(c, Check) and c.__module__ == module.__name__)
+    found.kind = kind
     return found
 
 

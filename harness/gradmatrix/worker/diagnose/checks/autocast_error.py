@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-import weakref
-from typing import Iterable, Iterator
+from typing import ClassVar, Iterable, Iterator
 
 import torch
 
 from gradmatrix.worker.diagnose import sites, source
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.raised import chain, site_of
+from gradmatrix.worker.diagnose.raised import site_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 from gradmatrix.worker.observe import steps
@@ -58,21 +56,17 @@ class Cause(Causes):
 class AutocastError(Check):
     """Remembers the latest error about half precision, in case that is what ends the run."""
 
-    kind, causes, concern = Kind.AUTOCAST, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording("An operation failed on the dtype that autocast gave it")
-    planted = (
-        Fault(
-            "The causes of errors under autocast",
-            """
-                with torch.autocast("cpu", torch.bfloat16):
-                    torch.zeros(2, 1)[torch.arange(2)] = torch.eye(2) @ weight[:, None]
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "The causes of errors under autocast": """
+            with torch.autocast("cpu", torch.bfloat16):
+                torch.zeros(2, 1)[torch.arange(2)] = torch.eye(2) @ weight[:, None]
+        """
+    }
     rehearsed = False  # An error cannot pass in silence.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.block: Site | None = None
         self.latest: Claim | None = None
 
@@ -92,8 +86,8 @@ class AutocastError(Check):
         cause = Cause.MIXED if dtypes[1:] and "autocast" not in str(error) else Cause.UNSUPPORTED
         cause = Cause.CONSTANT if "overflow" in str(error) else cause
         site, detail = sites.capture(operation.name), f"It was given {' and '.join(dtypes)}."
-        places = {"origin": self.facts.flow.made(narrow[0]), "failed": site}
-        self.latest = Claim(self.kind, cause, detail, site, places, error=str(error))
+        made = self.flow.made(narrow[0])
+        self.latest = self.claim(cause, detail, site, error=str(error), origin=made, failed=site)
 
     def after_backward(self, backward: Backward) -> None:
         text = str(backward.error or "")
@@ -103,24 +97,20 @@ class AutocastError(Check):
             site = record.site if record else backward.site
             at = (function and source.of_backward(function)) or site
             detail = f"The derivative of {site.operation} met half precision beside float32."
-            places = {"origin": site, "backward": backward.site}
-            self.latest = Claim(self.kind, Cause.IN_BACKWARD, detail, at, places, error=text)
+            self.latest = self.claim(
+                Cause.IN_BACKWARD, detail, at, error=text, origin=site, backward=backward.site
+            )
 
     def found(self, ending: Ending) -> Iterator[Claim]:
-        if self.latest and self.latest.error in [str(each) for each in chain(ending.error)]:
+        if self.latest and self.latest.error in ending.messages:
             yield self.latest
-        for error in (each for each in chain(ending.error) if "unscale FP16" in str(each)):
-            held = (p for o in self.facts.ledger.all_optimizers() for p in steps.parameters_of(o))
+        for error in (each for each in ending.errors if "unscale FP16" in str(each)):
+            held = (p for o in self.ledger.all_optimizers() for p in steps.parameters_of(o))
             half = [p for p in held if p.dtype == torch.float16]
-            made = self.facts.births.site(half[0]) if half else None
-            detail, places = (
-                "A GradScaler was given float16 weights.",
-                {"origin": made, "failed": site_of(error)},
-            )
-            tensors = list(map(weakref.ref, half))
-            yield Claim(
-                self.kind, Cause.HALF_WEIGHTS, detail, made, places, tensors, error=str(error)
-            )
+            made = self.births.site(half[0]) if half else None
+            detail = "A GradScaler was given float16 weights."
+            claim = self.claim(Cause.HALF_WEIGHTS, detail, made, tensors=half, error=str(error))
+            yield claim.with_places(origin=made, failed=site_of(error))
 
     def has_run(self, ending: Ending) -> bool:
         return self.block is not None

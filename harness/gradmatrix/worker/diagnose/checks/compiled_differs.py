@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Iterator
+from typing import ClassVar, Iterable, Iterator
 
 from gradmatrix.worker.compiled.account import FIXES, Stage
 from gradmatrix.worker.compiled.graphs import Graphs
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.script.unchecked import Part
 
@@ -24,27 +23,23 @@ class Cause(Causes):
 class CompiledDiffers(Check):
     """Keeps calls of each compiled graph, and makes them again when the watch ends."""
 
-    kind, causes, concern = Kind.COMPILED, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "Compiled code disagrees with eager mode",
         "compiled code against eager mode",
         labels={"origin": "compiled", "carried": "with", "used": "called"},
     )
-    planted = (
-        Fault(
-            "Wrongly compiled gradients",
-            """
-                def careless(graph, inputs):
-                    return lambda x: [2 * y - y.detach() for y in graph(x)]
+    planted: ClassVar = {
+        "Wrongly compiled gradients": """
+            def careless(graph, inputs):
+                return lambda x: [2 * y - y.detach() for y in graph(x)]
 
-                backward(torch.compile(lambda x: x.sin().sum(), backend=careless)(weight))
-            """,
-        ),
-    )
+            backward(torch.compile(lambda x: x.sin().sum(), backend=careless)(weight))
+        """
+    }
     rehearsed = False  # It needs a real backward pass.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.graphs = Graphs(same_draws=False)
 
     def is_waiting(self) -> bool:
@@ -60,9 +55,10 @@ class CompiledDiffers(Check):
     def found(self, ending: Ending) -> Iterator[Claim]:
         for each in self.graphs.differences:
             at = Site(each.at, each.operation)
-            places = {"origin": at if each.lines else None, "used": Site(each.call, "")}
-            places["carried"] = Site(each.lines[-1], "") if len(each.lines) > 1 else None
-            yield Claim(self.kind, Cause(each.stage.value), each.what, at, places)  # type: ignore[call-arg]
+            origin, used = at if each.lines else None, Site(each.call, "")
+            last = Site(each.lines[-1], "") if len(each.lines) > 1 else None
+            cause = Cause(each.stage.value)  # type: ignore[call-arg]
+            yield self.claim(cause, each.what, at, origin=origin, used=used, carried=last)
 
     def has_run(self, ending: Ending) -> bool:
         return bool(self.graphs.judged)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Iterator
+from typing import Any, ClassVar, Iterable, Iterator
 
 import torch
 from torch.utils.data import DataLoader
@@ -11,8 +11,7 @@ from torch.utils.data.distributed import DistributedSampler
 from gradmatrix.worker.diagnose import collectives, memory, sites
 from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.ledger import FEWEST_STEPS
 from gradmatrix.worker.diagnose.patience import Wish
 from gradmatrix.worker.diagnose.sites import Site
@@ -42,15 +41,13 @@ class Cause(Causes):
 class DataRepeated(Check):
     """Compares what the ranks give their models. Ranks that split one model share their data."""
 
-    kind, causes, concern = Kind.DATA, Cause, Concern.LOOP
+    concern = Concern.LOOP
     wording = Wording(
         "The same data comes again", "that the ranks get different data", labels={"used": "given"}
     )
-    planted = ()  # It takes two processes.
+    planted: ClassVar = {}  # It takes two processes.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.peers = facts.peers
+    def prepare(self) -> None:
         self.inputs: list[int | None] = []
         self.given: Site | None = None
         self.loader: Site | None = None
@@ -84,7 +81,7 @@ class DataRepeated(Check):
         self.is_replicated |= torch.distributed.get_world_size(group) == self.peers.size
 
     def _reducing(self, call: Call) -> None:
-        leaves = (memory.follow(account.tensor) for account in self.facts.ledger.accounts.values())
+        leaves = (memory.follow(account.tensor) for account in self.ledger.accounts.values())
         weights = [w for w in leaves if isinstance(w, torch.nn.Parameter) and w.grad is not None]
         tensor = call.argument(0, "tensor")
         self.reduced.update(id(w) for w in weights if memory.overlap(tensor, w.grad))
@@ -92,7 +89,7 @@ class DataRepeated(Check):
         self.is_replicated |= bool(weights) and self.reduced.issuperset(map(id, weights))
 
     def _sampling(self, call: Call) -> None:
-        sampler, steps = call.args[0], self.facts.ledger.steps
+        sampler, steps = call.args[0], self.ledger.steps
         epoch, since = self.epochs.get(sampler) or (None, steps)
         self.epochs.set(sampler, (sampler.epoch, steps))
         shuffles = getattr(sampler, "shuffle", True) and torch.is_grad_enabled()
@@ -118,8 +115,9 @@ class DataRepeated(Check):
             detail = (
                 "A shuffling `DistributedSampler` began the same epoch again, in the same order."
             )
-            claim = Claim(self.kind, Cause.SAME_ORDER, detail, self.again, {})
-            self.claims.setdefault(Cause.SAME_ORDER, claim)
+            self.claims.setdefault(
+                Cause.SAME_ORDER, self.claim(Cause.SAME_ORDER, detail, self.again)
+            )
         self.peers.append(_TOPIC, self.inputs)
         self.inputs, self.again = [], None
 
@@ -134,9 +132,9 @@ class DataRepeated(Check):
             detail = (
                 f"All ranks gave their models the same inputs, in each of {len(rounds)} passes."
             )
-            places, at = {"origin": self.loader, "used": self.given}, self.loader or self.given
-            yield Claim(
-                self.kind, Cause.SAME_DATA, detail, at, places, meant=not self.is_replicated
+            at, meant = self.loader or self.given, not self.is_replicated
+            yield self.claim(
+                Cause.SAME_DATA, detail, at, meant=meant, origin=self.loader, used=self.given
             )
 
     def has_run(self, ending: Ending) -> bool:

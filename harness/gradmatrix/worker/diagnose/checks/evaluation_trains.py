@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Iterable, Iterator
+from typing import ClassVar, Iterable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.diagnose.sites import Lines, Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 from gradmatrix.worker.observe.tags import Tags
@@ -72,27 +70,23 @@ class EvaluationTrains(Check):
     So a teacher, a target network or a generator may run in training mode under `no_grad`.
     """
 
-    kind, causes, concern = Kind.EVALUATION, Cause, Concern.LOOP
+    concern = Concern.LOOP
     wording = Wording(
         "The model is evaluated while it behaves as in training",
         "that evaluation draws no dropout and changes no buffers",
         labels={"origin": "trains", "used": "scored"},
     )
-    planted = (
-        Fault(
-            "Evaluation in training mode",
-            """
-                model = torch.nn.BatchNorm1d(2)
-                with torch.no_grad():
-                    (model(torch.ones(3, 2)) - torch.ones(3, 2)).abs().mean()
-                backward(weight.sum())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Evaluation in training mode": """
+            model = torch.nn.BatchNorm1d(2)
+            with torch.no_grad():
+                (model(torch.ones(3, 2)) - torch.ones(3, 2)).abs().mean()
+            backward(weight.sum())
+        """
+    }
     rehearsed = False  # BatchNorm starts torch's threads, after which a forked child hangs.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.sources: dict[tuple[Lines, Cause], _Source] = {}
         self.behind: Tags[frozenset[_Source]] = Tags()
         self.switched_on: set[int] = set()
@@ -106,7 +100,10 @@ class EvaluationTrains(Check):
 
     def _switching(self, call: Call) -> None:
         on = call.is_outermost and call.argument(1, "mode", True) and not call.args[0]._modules
-        (self.switched_on.add if on else self.switched_on.discard)(id(call.args[0]))
+        if on:
+            self.switched_on.add(id(call.args[0]))
+        else:
+            self.switched_on.discard(id(call.args[0]))
 
     def _source(self, operation: Operation, given: Tensor) -> _Source:
         running, site = self.facts.running(), sites.capture(operation.name)
@@ -118,7 +115,7 @@ class EvaluationTrains(Check):
             detail = f"In a pass that was only scored, {operation.name} {what}, {mode}."
             at = site if is_deaf else self.facts.entered_at() or site
             meant = bool(running) and id(running[-1]) in self.switched_on
-            claim = Claim(self.kind, cause, detail, at, {"origin": site}, meant=meant)
+            claim = self.claim(cause, detail, at, meant=meant, origin=site)
             self.sources[site.lines, cause] = _Source(claim, self.backwards)
         source = self.sources[site.lines, cause]
         if not source.is_trained and len(source.inputs) < _MOST_INPUTS:
@@ -138,8 +135,7 @@ class EvaluationTrains(Check):
             self._used(operation, inputs, [t for t, _ in marked], untrained)
         elif results and operation.trains():
             sources = frozenset([self._source(operation, inputs[0])])
-            if record := record_of(memory.node(results[0])):
-                record.marks[self.kind] = sources
+            self.mark(results[0], sources)
         for result in (t for t in results if sources and not isinstance(t, Parameter)):
             self.behind.set(result, sources)
 
@@ -152,8 +148,8 @@ class EvaluationTrains(Check):
         for source in sources:
             source.is_combined |= stem in _COMBINING and len(own) > 1 and size > 1
             if not source.is_scored and ((others and _LOSS.fullmatch(stem)) or compared):
-                found = {**source.claim.places, "used": sites.capture(operation.name)}
-                source.claim, source.is_scored = source.claim._replace(places=found), True
+                source.claim = source.claim.with_places(used=sites.capture(operation.name))
+                source.is_scored = True
 
     def _written(self, operation: Operation, target: Tensor) -> None:
         for module in self.facts.running()[-1:]:
@@ -168,12 +164,12 @@ class EvaluationTrains(Check):
             self.updating.add(site.lines[:1])
         elif site.lines[:1] in self.updating and Cause.BUFFER not in self.claims:
             detail = "This line averages values into a buffer in eval mode, as it does in training."
-            self.claims[Cause.BUFFER] = Claim(self.kind, Cause.BUFFER, detail, site, {})
+            self.claims[Cause.BUFFER] = self.claim(Cause.BUFFER, detail, site)
 
     def before_backward(self, backward: Backward) -> None:
         self.backwards += 1
         reached = [self.behind.get(t) for t in tensors_in(backward.call.outputs)]
-        reached += [record.marks.get(self.kind) for record in backward.graph.records]
+        reached += self.marks(backward.graph.records)
         for source in (each for sources in reached for each in sources or ()):
             source.is_trained = True
 
@@ -183,7 +179,7 @@ class EvaluationTrains(Check):
         for each in self.sources.values():
             # The run may have ended just before the backward call.
             is_over = each.backwards < self.backwards or not ending.cut_short
-            if each.is_scored and not each.is_trained and is_over and each.claim.at:
+            if each.is_scored and not each.is_trained and is_over:
                 meant = each.claim.meant or (each.is_repeated and each.is_combined)
-                claims.setdefault(each.claim.at.lines[:1], each.claim._replace(meant=meant))
+                claims.setdefault(each.claim.line, each.claim._replace(meant=meant))
         yield from claims.values()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.check import Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.passes import Call, Pass, Value
 from gradmatrix.worker.diagnose.replay import Change, Effect, OfPasses, effects, first_with
@@ -47,7 +45,7 @@ def _triangular(mask: Any) -> int:
     square = mask[(0,) * (mask.dim() - 2)].detach().float().cpu()
     later = square[torch.ones(length, length, device="cpu").triu(1) > 0]
     earlier = square.diagonal(-1)
-    return length * bool((later == later[0]).all() and (earlier != later[0]).all())
+    return length if (later == later[0]).all() and (earlier != later[0]).all() else 0
 
 
 def _causal_length(operation: Operation, result: Tensor) -> int:
@@ -55,7 +53,7 @@ def _causal_length(operation: Operation, result: Tensor) -> int:
     if stem == layers.ATTENTION[0]:
         named = dict(zip(("query", "key", "value", "attn_mask", "p", "is_causal"), args), **kwargs)
         length = named["query"].size(-2) if named.get("is_causal") else 0
-        return _triangular(named.get("attn_mask")) or length * (length >= _SHORTEST)
+        return _triangular(named.get("attn_mask")) or (length if length >= _SHORTEST else 0)
     masks = {layers.ATTENTION[1]: kwargs.get("attn_mask"), "softmax": result}
     return _triangular(args[1] if stem == "masked_fill" and args[1:] else masks.get(stem))
 
@@ -68,27 +66,23 @@ def _leaks(value: Value, effect: Effect, length: int) -> bool:
 class FutureLeaks(OfPasses):
     """Changes the last position of the input, which may change only that of the output."""
 
-    kind, causes = Kind.FUTURE, Cause
     wording = Wording(
         "An output depends on later positions, although attention is causal",
         "that causal attention sees no later position",
         labels={"origin": "leaked", "used": "masked"},
     )
-    planted = (
-        Fault(
-            "Leaks from later positions",
-            """
-                first, second = torch.nn.Linear(3, 5), torch.nn.Linear(5, 2)
-                for _ in range(2):
-                    h = first(torch.rand(2, 4, 3))
-                    scores = (h @ h.transpose(1, 2)).masked_fill(torch.ones(4, 4).triu(1) > 0, -1e9)
-                    backward(second(scores.softmax(-1) @ h - h.mean(1, keepdim=True)).sum())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Leaks from later positions": """
+            first, second = torch.nn.Linear(3, 5), torch.nn.Linear(5, 2)
+            for _ in range(2):
+                h = first(torch.rand(2, 4, 3))
+                scores = (h @ h.transpose(1, 2)).masked_fill(torch.ones(4, 4).triu(1) > 0, -1e9)
+                backward(second(scores.softmax(-1) @ h - h.mean(1, keepdim=True)).sum())
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
+        super().prepare()
         self.lengths: dict[Call, int] = {}
         """The recorded calls that have a causal mask."""
 
@@ -114,11 +108,12 @@ class FutureLeaks(OfPasses):
             wide = [each for each, share in zip(changes, shares) if share * length > 1.5]
             if not wide and any(shares):
                 return
-            leaking += wide * (len(wide) == 1)
+            if len(wide) == 1:
+                leaking += wide
         if leaking:
-            self._claim(recorded, leaking[0], causal)
+            self._report_leak(recorded, leaking[0], causal)
 
-    def _claim(self, recorded: Pass, change: Change, causal: list[Call]) -> None:
+    def _report_leak(self, recorded: Pass, change: Change, causal: list[Call]) -> None:
         assert recorded.head is not None
         seen, length = effects(recorded, [change], everywhere=True), self.lengths[causal[0]]
         leaking = {value for value, effect in seen.items() if _leaks(value, effect, length)}
@@ -127,15 +122,13 @@ class FutureLeaks(OfPasses):
         stem = call.operation.stem
         # An encoder before the causal layers, or a post-net after them, may look both ways.
         is_layer = stem.startswith("conv") or stem in (*layers.RECURRENT, *layers.ATTENTION)
-        meant = (is_layer or stem in ("matmul", "bmm", "einsum")) and not (
-            first <= here <= last + 2
-        )
-        cause = Cause.MASK if call in causal or last < here <= last + 2 else Cause.AROUND
-        cause = cause if stem in (*layers.ATTENTION, "matmul", "bmm") else Cause.AROUND
+        is_product = stem in ("matmul", "bmm", "einsum")
+        meant = (is_layer or is_product) and not first <= here <= last + 2
+        attends = stem in (*layers.ATTENTION, "matmul", "bmm")
+        is_masked = call in causal or last < here <= last + 2
+        cause = Cause.MASK if attends and is_masked else Cause.AROUND
         detail = (
             f"A change at the last of {length} positions changes the earlier ones, from "
             f"{call.operation.name} on. The model can read what it is meant to predict."
         )
-        places = {"origin": call.site, "used": causal[0].site}
-        claim = Claim(self.kind, cause, detail, call.site, places, meant=meant)
-        self.claims.add(call.site.lines[:1], claim)
+        self.report(cause, detail, call.site, meant=meant, origin=call.site, used=causal[0].site)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import ClassVar, Iterator
 
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import raised, sites, source
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.records import record_of
 
 
@@ -34,24 +33,19 @@ class Cause(Causes):
 class GradIsNone(Check):
     """Says why a `.grad` that the script read was None, if that was a mistake."""
 
-    kind, causes, concern = Kind.GRAD_NONE, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "A gradient that the script reads is None", "that each gradient which is read exists"
     )
-    planted = (
-        Fault(
-            "Gradients that are read and are None",
-            """
-                hidden = weight + 1
-                backward(hidden.sum())
-                gradient = hidden.grad
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Gradients that are read and are None": """
+            hidden = weight + 1
+            backward(hidden.sum())
+            gradient = hidden.grad
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.flow, self.ledger = facts.flow, facts.ledger
+    def prepare(self) -> None:
         self.latest: Claim | None = None
         """It counts only if the script then fails on that line: testing for None is normal."""
 
@@ -60,47 +54,29 @@ class GradIsNone(Check):
         record = record_of(tensor.grad_fn)
         if tensor.grad_fn is not None and not getattr(tensor, "retains_grad", False):
             detail = "`.grad` is None, since this tensor is a result of an operation, and no leaf."
-            self.latest = Claim(
-                Kind.GRAD_NONE,
-                Cause.NOT_A_LEAF,
-                detail,
-                made or site,
-                {"origin": made, "used": site},
-            )
+            self.latest = self.claim(Cause.NOT_A_LEAF, detail, made or site, origin=made, used=site)
             if record is not None and record.last is not None:
                 self.claims.add(site.lines[:1], self.latest)
             return
         bit = self.flow.bits.of(tensor) if tensor.requires_grad and tensor.is_leaf else 0
-        cuts = [
-            *self.flow.cuts_of(tensor),
-            *(c for c in self.flow.in_losses.values() if c.sources & bit),
-        ]
+        cuts = [*self.flow.cuts_of(tensor), *self.flow.behind_losses(bit)]
         if not tensor.requires_grad:
-            detail, at = (
-                "`.grad` is None, since this tensor needs no gradient.",
-                cuts[0].line if cuts else made,
-            )
+            detail = "`.grad` is None, since this tensor needs no gradient."
+            at = cuts[0].line if cuts else made
         elif cuts and not self.ledger.accounts.get(tensor):
-            detail, at = (
-                "`.grad` is None, since the graph was cut on the way to the loss.",
-                cuts[-1].line,
-            )
+            detail = "`.grad` is None, since the graph was cut on the way to the loss."
+            at = cuts[-1].line
         else:
-            detail, at = (
-                "`.grad` is None: it was cleared, or no backward call has reached it yet.",
-                site,
-            )
-        self.latest = Claim(
-            Kind.GRAD_NONE, Cause.NOT_REACHED, detail, at or site, {"origin": at, "used": site}
-        )
+            detail = "`.grad` is None: it was cleared, or no backward call has reached it yet."
+            at = site
+        self.latest = self.claim(Cause.NOT_REACHED, detail, at or site, origin=at, used=site)
 
     def found(self, ending: Ending) -> Iterator[Claim]:
         read = self.latest and self.latest.places["used"]
-        for error in raised.chain(ending.error):
+        for error in ending.errors:
             site = raised.site_of(error)
             failed_on_it = read and read.lines and source.feeds(read.lines, site.lines)
             if self.latest and failed_on_it and "NoneType" in str(error):
-                places = {**self.latest.places, "failed": site}
-                yield self.latest._replace(places=places, error=str(error))
+                yield self.latest.with_places(failed=site)._replace(error=str(error))
                 break
         yield from self.claims.values()

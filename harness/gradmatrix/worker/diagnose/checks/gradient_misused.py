@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import weakref
-from typing import Any, Hashable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Hashable, Iterator, Sequence
 
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.checks import not_finite
 from gradmatrix.worker.diagnose.claims import Causes, Claim, gathered
-from gradmatrix.worker.diagnose.facts import Facts
 from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.ledger import BY_HAND, Account, Contribution, Ledger
 from gradmatrix.worker.diagnose.sites import Site
@@ -24,11 +22,7 @@ _FEWEST_PASSES = 8
 class Cause(Causes):
     """The ways in which a loop gets the order of its calls wrong."""
 
-    NO_STEP = (
-        "no-step",
-        "step_never_called",
-        "Call `optimizer.step()` after backward.",
-    )
+    NO_STEP = ("no-step", "step_never_called", "Call `optimizer.step()` after backward.")
     WIPED = (
         "wiped",
         "zero_grad_before_step",
@@ -68,41 +62,25 @@ _IF_REGULAR = (Cause.WIPED, Cause.NOT_ZEROED, Cause.STEPPED_TWICE)
 class GradientMisused(Check):
     """Follows each gradient from its backward call to the step that should use it."""
 
-    kind, causes, concern, relies_on = Kind.MISUSED, Cause, Concern.LOOP, (Ledger,)
+    concern, relies_on = Concern.LOOP, (Ledger,)
     wording = Wording(
         "A gradient was not used exactly once, as it was computed",
         "that each gradient is used once",
     )
-    planted = (
-        Fault(
-            "Gradients that are used twice",
-            """
-                optimizer = SGD([weight], lr=0.1)
-                for _ in range(3):
-                    backward(weight.sum())
-                    optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Gradients that are used twice": """
+            optimizer = SGD([weight], lr=0.1)
+            for _ in range(3):
+                backward(weight.sum())
+                optimizer.step()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.ledger = facts.ledger
+    def prepare(self) -> None:
         self.early_step: Site | None = None
         """One that came before any backward call."""
         self.lost: list[tuple[Contribution, Site]] = []
         """Each with the line that cleared it."""
-
-    def _claim(
-        self,
-        cause: Cause,
-        detail: str,
-        at: Site,
-        tensors: Iterable[Tensor] = (),
-        **places: Site | None,
-    ) -> None:
-        claim = Claim(self.kind, cause, detail, at, places, [weakref.ref(t) for t in tensors])
-        self.claims.add((cause, at.lines[:1]), claim)
 
     def gradient_lost(self, contribution: Contribution) -> None:
         self.lost = [*self.lost[-_MOST_LOST:], (contribution, sites.capture(""))]
@@ -111,13 +89,13 @@ class GradientMisused(Check):
         if (clipped := account.clipped) and not account.unscaled:
             detail = "The gradients were clipped while the GradScaler's scale was still in them."
             used = sites.capture("unscale")
-            self._claim(Cause.CLIPPED_SCALED, detail, clipped, mutated=clipped, used=used)
+            self.report(Cause.CLIPPED_SCALED, detail, clipped, mutated=clipped, used=used)
 
     def gradient_clipped(self, account: Account) -> None:
         if (clipped := account.clipped) and account.stepped_by and not account.fresh:
             detail = "The gradients were clipped after the step had used them."
             step = account.last_step
-            self._claim(Cause.CLIPPED_LATE, detail, clipped, mutated=clipped, step=step)
+            self.report(Cause.CLIPPED_LATE, detail, clipped, mutated=clipped, step=step)
 
     def gradients_applied(
         self, by: Hashable, present: list[tuple[Tensor, Account]], site: Site
@@ -126,18 +104,18 @@ class GradientMisused(Check):
         if carried:
             call, tensors = carried[0][1].fresh[0].site, (p for p, _ in carried)
             detail = "The gradient of one step was still there when the next one's was added to it."
-            self._claim(Cause.NOT_ZEROED, detail, call, tensors, backward=call, step=site)
+            self.report(Cause.NOT_ZEROED, detail, call, tensors=tensors, backward=call, step=site)
         if present and all(by in a.stepped_by and not a.fresh for _, a in present):
             detail = (
                 "This step used the gradients of the step before, with no backward call between."
             )
-            self._claim(Cause.STEPPED_TWICE, detail, site, step=present[0][1].last_step)
+            self.report(Cause.STEPPED_TWICE, detail, site, step=present[0][1].last_step)
         scaled = [
             a.fresh[-1] for _, a in present if a.fresh and a.fresh[-1].scaled and not a.unscaled
         ]
         if scaled and by is not BY_HAND:
             detail = "The step used gradients that the GradScaler's scale was still in."
-            self._claim(Cause.STEPPED_SCALED, detail, site, backward=scaled[0].site, step=site)
+            self.report(Cause.STEPPED_SCALED, detail, site, backward=scaled[0].site, step=site)
 
     def after_step(self, step: Step) -> None:
         """Only now is it known that no optimizer had a use for a gradient that was cleared."""
@@ -154,7 +132,7 @@ class GradientMisused(Check):
         for call, line in self.lost:
             if not call.used and call not in awaited:
                 at = self.early_step or line
-                self._claim(
+                self.report(
                     Cause.WIPED, detail, at, backward=call.site, mutated=line, step=step.site
                 )
         self.lost = [(call, line) for call, line in self.lost if call in awaited]
@@ -167,9 +145,8 @@ class GradientMisused(Check):
         if not any(account.steps or account.has_moved(p) for p, account in pairs):
             detail = f"These got a gradient {passes} times, but their optimizer never stepped."
             call = next((c.site for _, a in pairs for c in a.fresh), ledger.latest.site)
-            places = {"backward": call, "optimizer": self.facts.births.site(optimizer)}
-            meant = passes < _FEWEST_PASSES
-            claim = Claim(self.kind, Cause.NO_STEP, detail, call, places, meant=meant)
+            claim = self.claim(Cause.NO_STEP, detail, call, meant=passes < _FEWEST_PASSES)
+            claim = claim.with_places(backward=call, optimizer=self.births.site(optimizer))
             yield from ((claim, p) for p, _ in pairs)
 
     def found(self, ending: Ending) -> Iterator[Claim]:

@@ -10,15 +10,14 @@ import itertools
 import threading
 import weakref
 from dataclasses import dataclass, field
-from typing import Hashable, Iterable
+from typing import ClassVar, Hashable, Iterable
 
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim, Names
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Subject, Wording
+from gradmatrix.worker.diagnose.findings import Subject, Wording
 from gradmatrix.worker.diagnose.records import Pass, Record
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.survey import Survey
@@ -123,37 +122,31 @@ def _passes_through(step: _Step, own: _Loss, foreign: _Loss) -> bool:
 
 def _is_untouched(leaf: Tensor, gradient: _Gradient) -> bool:
     grad = leaf.grad
-    if grad is None or grad._version != gradient.version:
-        return False
     # `grad.data.zero_()`, as in 1.4's `zero_grad`, leaves the version alone.
-    return bool(((grad._values() if grad.is_sparse else grad) != 0).any())
+    return grad is not None and grad._version == gradient.version and memory.is_nonzero(grad)
 
 
 class GradientsMixed(Check):
     """Follows which losses each gradient came from, and which optimizer each loss is for."""
 
-    kind, causes, concern = Kind.MIXED, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording(
         "An optimizer stepped on another loss's gradient too",
         "that losses do not mix their gradients",
         labels={"mutated": "added to", "backward": "other loss"},
     )
-    planted = (
-        Fault(
-            "Losses that mix their gradients",
-            """
-                other = torch.nn.Parameter(weight.detach() + 1)
-                first, second = SGD([weight], lr=0.1), SGD([other], lr=0.1)
-                backward((weight * other).sum())
-                first.step()
-                backward(other.sum())
-                second.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Losses that mix their gradients": """
+            other = torch.nn.Parameter(weight.detach() + 1)
+            first, second = SGD([weight], lr=0.1), SGD([other], lr=0.1)
+            backward((weight * other).sum())
+            first.step()
+            backward(other.sum())
+            second.step()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.running: dict[int | None, _Loss] = {}
         """The backward calls that are under way, by thread."""
         self.gradients: dict[int, _Gradient] = {}
@@ -260,12 +253,7 @@ class GradientsMixed(Check):
         self.phase, self.steps = [], []
 
     def _report(
-        self,
-        cause: Cause,
-        step: _Step,
-        own: _Loss,
-        foreign: _Loss,
-        parameters: list[Tensor],
+        self, cause: Cause, step: _Step, own: _Loss, foreign: _Loss, parameters: list[Tensor]
     ) -> None:
         def subjects(names: Names) -> list[Subject]:
             return [Subject(names.get(id(p), "a parameter"), tuple(p.shape)) for p in parameters]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from gradmatrix.worker.diagnose import operations
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind, Subject, Wording
+from gradmatrix.worker.diagnose.findings import Subject, Wording
 from gradmatrix.worker.diagnose.records import VIEW, Record
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.survey import Damage, Survey
@@ -48,6 +50,16 @@ class Cause(Causes):
         "autocast keeps its copies of the weights until its outermost block ends. Put only the "
         "forward pass and the loss of one step in the block.",
     )
+
+
+_LOOK_FIRST = {
+    Cause.FREED: ("carried", "saved"),
+    Cause.SHARED: ("carried", "earlier_backward", "mutated", "saved"),
+    Cause.RETAINED: ("carried", "saved"),
+    Cause.REPLAYED: ("saved",),
+    Cause.AUTOCAST: ("saved",),
+}
+"""For each cause, the places of which the first that is known is the line to look at."""
 
 
 def _carrier(survey: Survey, old: Record) -> Site | None:
@@ -96,88 +108,62 @@ def _outdated(tape: Tape, survey: Survey) -> tuple[Record, Site] | None:
     return None
 
 
-def _in_order(cause: Cause, **places: Site | None) -> dict[str, Site | None]:
-    """The first of them that is known is the line to look at."""
-    order = {
-        Cause.SHARED: ("carried", "earlier_backward", "mutated", "saved"),
-        Cause.REPLAYED: ("saved",),
-        Cause.AUTOCAST: ("saved",),
-    }.get(cause, ("carried", "saved"))
-    return {**dict.fromkeys(order), **places}
-
-
 class GraphCarried(Check):
     """Finds the nodes that an earlier call ran, and the line that built on them again."""
 
-    kind, causes, concern = Kind.CARRIED, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording(
         "A graph was carried into a later backward call",
         "graphs that are carried over",
         labels={"saved": "made"},
     )
-    planted = (
-        Fault(
-            "Graphs carried from step to step",
-            """
-                optimizer, once = SGD([weight], lr=0.1), weight + 1
-                for _ in range(2):
-                    optimizer.zero_grad()
-                    backward((once + weight).sum(), retain_graph=True)
-                    optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Graphs carried from step to step": """
+            optimizer, once = SGD([weight], lr=0.1), weight + 1
+            for _ in range(2):
+                optimizer.zero_grad()
+                backward((once + weight).sum(), retain_graph=True)
+                optimizer.step()
+        """
+    }
 
     def after_backward(self, backward: Backward) -> None:
         survey, site = backward.survey, backward.site
         if survey.freed:
             freed = [record for record, call in survey.earlier.items() if call.frees]
             if old := max(freed, key=lambda record: record.has_buffers, default=None):
-                self._report_old(survey, old, None)
+                self._report(survey, old, None)
             else:
-                claim = Claim(self.kind, Cause.FREED, "", site, {"backward": site})
-                self.claims.add(site.lines, claim._replace(error=survey.freed))
+                claim = self.claim(Cause.FREED, "", site, error=survey.freed, backward=site)
+                self.claims.add(site.lines, claim)
         elif survey.damage:
             for damage in survey.damage:
                 if damage.carried:
-                    self._report_damage(survey, damage.carried, damage)
+                    self._report(survey, damage.carried, damage.saved.write, damage)
         elif survey.earlier and (outdated := _outdated(self.facts.tape, survey)):
-            self._report_old(survey, *outdated)
+            self._report(survey, *outdated)
 
-    def _report_damage(self, survey: Survey, old: Record, damage: Damage) -> None:
-        cause, carrier, site = _carried_cause(survey, old), _carrier(survey, old), survey.call.site
-        # This says all that the report of the same graph one step earlier did.
-        self.claims.pop((carrier or site).lines[:1], None)
-        saved = damage.saved
-        claim = Claim(
-            self.kind,
-            cause,
-            "",
-            _made_once(survey, old),
-            _in_order(cause, carried=carrier, saved=saved.site, backward=site, mutated=saved.write),
-            error=damage.error,
-            subjects=damage.subjects,
-        )
-        self.claims.add(damage.line, claim, self.facts.supervisor.names)
-
-    def _report_old(self, survey: Survey, old: Record, update: Site | None) -> None:
+    def _report(
+        self, survey: Survey, old: Record, write: Site | None, damage: Damage | None = None
+    ) -> None:
         carrier, repeat = _carrier(survey, old), survey.is_repeat(old)
         cause = _carried_cause(survey, old) if repeat else Cause.SHARED
-        places = _in_order(
-            cause,
+        places = dict.fromkeys(_LOOK_FIRST[cause])
+        places.update(
             carried=carrier,
-            saved=old.site,
+            saved=damage.saved.site if damage else old.site,
             backward=survey.call.site,
-            mutated=update,
+            mutated=write,
             earlier_backward=None if repeat else survey.earlier[old].site,
         )
-        claim = Claim(
-            self.kind,
-            cause,
-            "",
-            _made_once(survey, old),
-            places,
-            error=survey.freed,
-            subjects=lambda _: [Subject(f"the output of {old.site.operation}", old.shape)],
-        )
-        self.claims.add((carrier or survey.call.site).lines[:1], claim, self.facts.supervisor.names)
+        claim = Claim(self.kind, cause, "", _made_once(survey, old), places)
+        line, names = (carrier or survey.call.site).lines[:1], self.facts.supervisor.names
+        if damage:
+            # This says all that the report of the same graph one step earlier did.
+            self.claims.pop(line, None)
+            claim = claim._replace(error=damage.error, subjects=damage.subjects)
+            self.claims.add(damage.line, claim, names)
+        else:
+            output = Subject(f"the output of {old.site.operation}", old.shape)
+            claim = claim._replace(error=survey.freed, subjects=lambda _: [output])
+            self.claims.add(line, claim, names)

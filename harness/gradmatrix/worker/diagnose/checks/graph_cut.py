@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Hashable, Iterator
+from typing import Any, ClassVar, Hashable, Iterator
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Claim
 from gradmatrix.worker.diagnose.cuts import Cause, Cut, Flow
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.ledger import FEWEST_STEPS
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Lines, Site
+from gradmatrix.worker.observe.graph import walk
 
 _WHOLE = (
     "The loss was made anew from a value that had left the graph, so no weight gets a gradient."
@@ -24,37 +24,27 @@ _MOST_TERMS = 16
 _TERM = "A term of the loss is a constant to autograd, so it trains nothing."
 
 
-def _spine(root: Record | None) -> Iterator[Record]:
+def _spine(root: Record | None) -> list[Record]:
     """The sums, and the scalings by constants, with which the loss ends."""
-    waiting, seen = [root], set()
-    while waiting:
-        record = waiting.pop()
-        if record is not None and record.summing and record not in seen:
-            seen.add(record)
-            yield record
-            waiting += record.parents
+    starts = [root] if root and root.summing else []
+    return list(walk(starts, lambda record: [each for each in record.parents if each.summing]))
 
 
 class GraphCut(Check):
     """Finds the terms of a loss whose values left the graph. `cuts.Cause` has the causes."""
 
-    kind, causes, concern, relies_on = Kind.CUT, Cause, Concern.VALUES, (Flow,)
+    concern, relies_on = Concern.VALUES, (Flow,)
     wording = Wording(
         "The graph was cut, or never built", "cuts in the graph", labels={"origin": "cut"}
     )
-    planted = (
-        Fault(
-            "Cuts in the graph",
-            """
-                penalty = (weight * weight).detach().sum()
-                backward(weight.sum() + penalty)
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Cuts in the graph": """
+            penalty = (weight * weight).detach().sum()
+            backward(weight.sum() + penalty)
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.flow, self.ledger = facts.flow, facts.ledger
+    def prepare(self) -> None:
         self.own: set[Hashable] = set()
         """The claims whose cut value was given a gradient of its own, which the script may want."""
         self.live: dict[Lines, list[tuple[int, list[Cut], Site]]] = {}
@@ -65,28 +55,26 @@ class GraphCut(Check):
             return
         outputs, graph, site = backward.call.outputs, backward.graph, backward.site
         for cut in (c for r in graph.records for c in r.cuts if c.cause is Cause.REENTRANT):
-            self._claim(cut, _CHECKPOINT, None, site, False, False)
+            self._report_cut(cut, _CHECKPOINT, backward=site)
         own = [leaf for leaf in graph.leaves.values() if self.flow.severed_by(leaf)]
         if any(map(self.ledger.is_held, own)):
             return
         for loss in (each for each in outputs if isinstance(each, Tensor) and each.requires_grad):
-            whole = self.flow.severed_by(loss)
-            if whole:
-                self._claim(whole, _WHOLE, None, site, True, False)
+            if whole := self.flow.severed_by(loss):
+                self._report_cut(whole, _WHOLE, own=True, backward=site)
                 continue
-            cut_terms = [
-                (r.cut_term, r.site) for r in _spine(record_of(loss.grad_fn)) if r.cut_term
-            ]
+            spine = _spine(record_of(loss.grad_fn))
+            cut_terms = [(record.cut_term, record.site) for record in spine if record.cut_term]
             # `x - x.detach()` gives a loss another value, and keeps its gradient.
             times = {record.time for record in graph.records} if cut_terms else set()
             meant = any(cut.scalar in times for cut, _ in cut_terms)
-            self._remember(record_of(loss.grad_fn), site)
+            self._remember(spine, site)
             for cut, used in cut_terms:
-                self._claim(cut, _TERM, used, site, bool(own), meant)
+                self._report_cut(cut, _TERM, own=bool(own), meant=meant, used=used, backward=site)
 
-    def _remember(self, root: Record | None, site: Site) -> None:
+    def _remember(self, spine: list[Record], site: Site) -> None:
         if site.lines not in self.live:
-            terms = {p for record in _spine(root) for p in record.parents if not p.summing}
+            terms = {p for record in spine for p in record.parents if not p.summing}
             self.live[site.lines] = [
                 (term.sources, [cut for below in term.ancestry() for cut in below.cuts], site)
                 for term in (terms if 1 < len(terms) <= _MOST_TERMS else ())
@@ -98,21 +86,15 @@ class GraphCut(Check):
             trained = self.ledger.trained.get(lines, 0)
             for sources, cuts, site in terms:
                 cut = next((c for c in cuts if c.sources & trained), None)
-                if (
-                    cut
-                    and sources
-                    and not sources & trained
-                    and cut.site.lines[:1] not in self.claims
-                ):
-                    self._claim(cut, _ELSEWHERE, None, site, False, False)
+                misses = sources and not sources & trained
+                if cut and misses and cut.site.lines[:1] not in self.claims:
+                    self._report_cut(cut, _ELSEWHERE, backward=site)
 
-    def _claim(
-        self, cut: Cut, detail: str, used: Site | None, site: Site, own: bool, meant: bool
-    ) -> None:
-        key, places = cut.site.lines[:1], {"origin": cut.site, "used": used, "backward": site}
+    def _report_cut(self, cut: Cut, detail: str, own: bool = False, **more: Any) -> None:
+        key = cut.site.lines[:1]
         if own and key not in self.claims:
             self.own.add(key)
-        self.claims.add(key, Claim(self.kind, cut.cause, detail, cut.line, places, meant=meant))
+        self.claims.add(key, self.claim(cut.cause, detail, cut.line, origin=cut.site, **more))
 
     def found(self, ending: Ending) -> Iterator[Claim]:
         if self.ledger.steps >= FEWEST_STEPS:

@@ -6,15 +6,14 @@ import gc
 import weakref
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import Hashable, Iterable
+from typing import ClassVar, Hashable, Iterable
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim, Tally
-from gradmatrix.worker.diagnose.facts import Facts
 from gradmatrix.worker.diagnose.findings import Kind, Subject, Wording
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
@@ -250,7 +249,7 @@ class _Evaluations:
 class GraphsPileUp(Check):
     """Counts rounds by steps, or by backward calls in a script that has not stepped."""
 
-    kind, causes, concern = Kind.PILE, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording(
         "Graphs are piling up in memory",
         "graphs that pile up",
@@ -259,24 +258,20 @@ class GraphsPileUp(Check):
     )
     fewest_steps = _GRACE + _FEWEST
     too_few_steps = f"Graphs piling up, which takes {fewest_steps} steps to see."
-    planted = (
-        Fault(
-            "Graphs piling up",
-            """
-                optimizer, losses = SGD([weight], lr=0.1), []
-                for _ in range(6):
-                    optimizer.zero_grad()
-                    losses.append((weight + 1).sum())
-                    backward(losses[-1])
-                    optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Graphs piling up": """
+            optimizer, losses = SGD([weight], lr=0.1), []
+            for _ in range(6):
+                optimizer.zero_grad()
+                losses.append((weight + 1).sum())
+                backward(losses[-1])
+                optimizer.step()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.by_step, self.by_backward = _Rounds(facts.tape), _Rounds(facts.tape)
-        self.evaluations = _Evaluations(facts.tape)
+    def prepare(self) -> None:
+        self.by_step, self.by_backward = _Rounds(self.facts.tape), _Rounds(self.facts.tape)
+        self.evaluations = _Evaluations(self.facts.tape)
         self.has_stepped = False
 
     def node_made(self, record: Record) -> None:
@@ -307,7 +302,5 @@ class GraphsPileUp(Check):
             self.evaluations.settle(at_end=True)
         rounds = self.by_step if self.has_stepped else self.by_backward
         # One cycle through `.grad` may hold the results of several lines.
-        piles = {
-            claim.at.lines if claim.at else id(claim): claim for claim in rounds.claims.values()
-        }
+        piles = {each.at.lines if each.at else id(each): each for each in rounds.claims.values()}
         return [*self.evaluations.claims.values(), *piles.values()]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim, Names
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Subject, Wording
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
+from gradmatrix.worker.diagnose.claims import Causes, Names
+from gradmatrix.worker.diagnose.findings import Subject, Wording
 from gradmatrix.worker.diagnose.operations import HOOK_FUNCTION, Operation, release
 from gradmatrix.worker.diagnose.records import Record, record_of
 from gradmatrix.worker.diagnose.sites import Site
@@ -54,27 +53,23 @@ class _View:
 class HookMeetsInplace(Check):
     """Remembers the views that hooks make, and the lines that write to them."""
 
-    kind, causes, concern = Kind.HOOK, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording(
         "A full backward hook met an in-place operation",
         "hooks that meet in-place operations",
         labels={"saved": "wrapped"},
         silence="only warned. The hook gets wrong gradients, or is never called.",
     )
-    planted = (
-        Fault(
-            "Hooks that meet in-place operations",
-            """
-                layer = torch.nn.Tanh()
-                layer.register_full_backward_hook(lambda *_: None)
-                backward(layer(weight).relu_().sum())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Hooks that meet in-place operations": """
+            layer = torch.nn.Tanh()
+            layer.register_full_backward_hook(lambda *_: None)
+            backward(layer(weight).relu_().sum())
+        """
+    }
     rehearsed = False  # From 1.9 torch raises, so this fault cannot pass in silence.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.registered: dict[int | None, Site] = {}
         """Where a hook was registered, by the module's id. None is for hooks on all modules."""
         self.views: dict[int, list[_View]] = {}
@@ -115,15 +110,13 @@ class HookMeetsInplace(Check):
     def failed(self, operation: Operation, error: BaseException) -> None:
         if HOOK_FUNCTION not in str(error):
             return
-        inputs = operation.inputs()
-        views = [
-            view for t in inputs for view in self.views.get(memory.key(t), ()) if view.record()
-        ]
+        keys = map(memory.key, operation.inputs())
+        views = [view for key in keys for view in self.views.get(key, ()) if view.record()]
         written = [view for view in views if view.write]
         if views:
             self._report((written or views)[-1])
         else:
-            self.claims.add(self.kind, Claim(self.kind, Cause.HOOKED_OUTPUT, "", None, {}))
+            self.claims.add(self.kind, self.claim(Cause.HOOKED_OUTPUT, "", None))
         self._convict(str(error))
 
     def _convict(self, error: str) -> None:
@@ -147,11 +140,8 @@ class HookMeetsInplace(Check):
             owner = "a module" if module is None else sites.module_name(module, names)
             return [Subject(f"the {'input' if view.is_input else 'output'} of {owner}", view.shape)]
 
-        places = {
-            "mutated": view.write,
-            "saved": view.site._replace(operation="the hook"),
-            "registered": self._registration(module),
-        }
+        wrapped, registered = view.site._replace(operation="the hook"), self._registration(module)
         cause = Cause.HOOKED_INPUT if view.is_input else Cause.HOOKED_OUTPUT
-        claim = Claim(self.kind, cause, "", None, places, subjects=subjects)
+        claim = self.claim(cause, "", None, subjects=subjects, mutated=view.write)
+        claim = claim.with_places(saved=wrapped, registered=registered)
         self.claims.add(view.write and view.write.lines[:1], claim, self.facts.supervisor.names)

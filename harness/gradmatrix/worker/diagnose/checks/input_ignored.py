@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import ClassVar, Sequence
 
-from gradmatrix.worker.diagnose.check import Fault
 from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.passes import Pass
 from gradmatrix.worker.diagnose.replay import Change, OfPasses, effects
 from gradmatrix.worker.observe import layers
 
+_OVER_SEQUENCES = (*layers.RECURRENT, *layers.ATTENTION)
 _CLEARLY = 1e-3
 """A smaller difference may be lost to rounding, as behind a layer that starts at zero."""
 
@@ -35,22 +35,18 @@ class Cause(Causes):
 class InputIgnored(OfPasses):
     """Changes the whole batch, and finds the last operation that the change reaches."""
 
-    kind, causes = Kind.IGNORED, Cause
     wording = Wording(
         "The loss does not depend on the input",
         "that the loss depends on the input",
         labels={"origin": "lost", "used": "entered"},
     )
-    planted = (
-        Fault(
-            "Inputs that are ignored",
-            """
-                layer = torch.nn.Linear(3, 2)
-                for _ in range(2):
-                    backward(torch.cat([weight[None], layer(torch.rand(4, 3))])[0].sum())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Inputs that are ignored": """
+            layer = torch.nn.Linear(3, 2)
+            for _ in range(2):
+                backward(torch.cat([weight[None], layer(torch.rand(4, 3))])[0].sum())
+        """
+    }
 
     def judge(self, recorded: Pass) -> None:
         # Another check's replay has often answered this already.
@@ -68,25 +64,20 @@ class InputIgnored(OfPasses):
         last = reached[-1]
         if max(seen[value].size for value in last.inputs if value in seen) < _CLEARLY:
             return
-        sequences = (
-            c for c in reached if c.operation.stem in (*layers.RECURRENT, *layers.ATTENTION)
-        )
-        made = (
-            (c.site, self.facts.births.setting(c.site, "batch_first", False)) for c in sequences
-        )
+        sequences = [c.site for c in reached if c.operation.stem in _OVER_SEQUENCES]
+        made = ((site, self.births.setting(site, "batch_first", False)) for site in sequences)
         at = next((birth for site, birth in made if birth is not site), None)
         detail = (
             "With noise on the whole batch, the loss is exactly the same. "
             f"The difference reaches {last.operation.name}, and nothing of it comes out."
         )
-        places = {"origin": last.site, "used": recorded.entries[0].site}
         cause, at = (Cause.UNSEEN, at) if at else (Cause.LOST, last.site)
         # A weight of zero, or a hinge that is satisfied, may be for the time being.
         meant = last.operation.stem in ("mul", "rmul", "where") or not last.results[0].shape
         meant |= recorded.calls.index(last) > recorded.calls.index(recorded.head or last) and (
             last.operation.stem not in ("softmax", "log_softmax", "getitem", "select")
         )
-        self.claims.add(at.lines[:1], Claim(self.kind, cause, detail, at, places, meant=meant))
+        self.report(cause, detail, at, meant=meant, origin=last.site, used=recorded.entries[0].site)
 
     def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
         return any(other.kind is Kind.NOT_FINITE for other in certain)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import collections
-from typing import Hashable, Iterator
+from typing import ClassVar, Hashable, Iterator
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.ledger import BY_HAND, Account, Ledger
 from gradmatrix.worker.diagnose.patience import Wish
 from gradmatrix.worker.diagnose.sites import Site
@@ -32,26 +31,22 @@ class Cause(Causes):
 class IrregularSteps(Check):
     """A shorter group at the end of an epoch is normal. A longer one, again and again, is not."""
 
-    kind, causes, concern, relies_on = Kind.IRREGULAR, Cause, Concern.LOOP, (Ledger,)
+    concern, relies_on = Concern.LOOP, (Ledger,)
     wording = Wording(
         "Gradients are accumulated over uneven numbers of batches", "that steps come regularly"
     )
-    planted = (
-        Fault(
-            "Irregular steps",
-            """
-                optimizer = SGD([weight], lr=0.1)
-                for batch in range(1, 12):
-                    backward(weight.sum())
-                    if batch % 4:
-                        optimizer.step()
-                        optimizer.zero_grad()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Irregular steps": """
+            optimizer = SGD([weight], lr=0.1)
+            for batch in range(1, 12):
+                backward(weight.sum())
+                if batch % 4:
+                    optimizer.step()
+                    optimizer.zero_grad()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.counts: dict[Hashable, tuple[Site, Site, list[int]]] = {}
         """For an optimizer and a backward line: the step, that line, and its calls in each step."""
 
@@ -82,5 +77,6 @@ class IrregularSteps(Check):
                 listed = ", ".join(map(str, counts[:_SHOWN]))
                 detail = f"The numbers of backward calls for each step were {listed}."
                 meant = min(counts) > 1 or counts.count(1) < len(counts) - len(longer)
-                places = {"backward": backward, "step": step}
-                yield Claim(self.kind, Cause.IRREGULAR, detail, step, places, meant=meant)
+                yield self.claim(
+                    Cause.IRREGULAR, detail, step, meant=meant, backward=backward, step=step
+                )

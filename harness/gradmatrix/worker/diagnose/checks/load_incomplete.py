@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.patience import Wish, lines_with
-from gradmatrix.worker.diagnose.raised import chain, frames_of, site_of
+from gradmatrix.worker.diagnose.raised import frames_of, site_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 
@@ -97,9 +96,8 @@ def _mismatch(own: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Cause, 
     if renamed and 2 * _size(own, renamed) >= _size(own, missing):
         key, other = next(iter(renamed.items()))
         return Cause.PREFIX, f"The model has `{key}`, and was given `{other}`."
-    if inner := [
-        k for k, each in given.items() if isinstance(each, Mapping) and set(each) & set(own)
-    ]:
+    inner = [k for k, each in given.items() if isinstance(each, Mapping) and set(each) & set(own)]
+    if inner:
         return Cause.NESTED, f"The model's keys lie one level down, under `{inner[0]}`."
     for key in (each for each in own if isinstance(given.get(each), Tensor)):
         ours, theirs = (list(getattr(each[key], "shape", ())) for each in (own, given))
@@ -110,40 +108,35 @@ def _mismatch(own: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Cause, 
     return Cause.KEYS, " ".join([*said, *(f"It has no `{key}`." for key in spare[:1])])
 
 
-def _state_of(module: Any) -> dict[str, Any]:
+def _state_of(module: Any, prefix: str = "") -> dict[str, Any]:
     """The module's tensors, without `state_dict()`, which runs hooks and may be a collective."""
-    return {
-        f"{prefix}.{name}".lstrip("."): tensor
-        for prefix, each in _members("", module)
-        for name, tensor in (*each._parameters.items(), *each._buffers.items())
-        if tensor is not None and name not in getattr(each, "_non_persistent_buffers_set", ())
+    state = {
+        prefix + name: tensor
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
+        if tensor is not None and name not in getattr(module, "_non_persistent_buffers_set", ())
     }
-
-
-def _members(prefix: str, module: Any) -> Iterator[tuple[str, Any]]:
-    yield prefix, module
     for name, child in module._modules.items():
-        yield from _members(f"{prefix}.{name}", child) if child is not None else ()
+        if child is not None:
+            state.update(_state_of(child, f"{prefix}{name}."))
+    return state
 
 
 class LoadIncomplete(Check):
     """Holds each `load_state_dict` of a module to its result, and names the cause of its error."""
 
-    kind, causes, concern = Kind.LOAD, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "A load did not restore the model",
         "that each load restores the model",
         labels={"origin": "saved", "used": "loaded"},
     )
-    planted = (
-        Fault(
-            "Loads that restore nothing",
-            "torch.nn.PReLU(2).load_state_dict({'module.weight': weight}, strict=False)",
-        ),
-    )
+    planted: ClassVar = {
+        "Loads that restore nothing": """
+            torch.nn.PReLU(2).load_state_dict({'module.weight': weight}, strict=False)
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.saved: dict[frozenset[str], Site] = {}
         """Where a state with these keys was last taken."""
         self.taken: dict[int, tuple[Site, int]] = {}
@@ -156,7 +149,7 @@ class LoadIncomplete(Check):
         self.lines: set[tuple[str, int]] = set()
         self.loaded_at: int | None = None
         self.has_read_a_file = self.is_loading = False
-        self.raised: tuple[str, Claim] | None = None
+        self.raised: Claim | None = None
 
     def spies(self) -> Iterable[Spy]:
         return [
@@ -172,13 +165,13 @@ class LoadIncomplete(Check):
     def _note(self, call: Call) -> Site:
         site = sites.capture("load_state_dict")
         self.lines.update(site.lines)
-        self.loaded_at = self.loaded_at or self.facts.ledger.steps
+        self.loaded_at = self.loaded_at or self.ledger.steps
         return site
 
     def _taken(self, call: Call) -> None:
         if call.is_outermost and isinstance(call.result, Mapping):
             site = self.saved[frozenset(call.result)] = sites.capture("state_dict")
-            self.taken[id(call.args[0])] = site, self.facts.ledger.steps
+            self.taken[id(call.args[0])] = site, self.ledger.steps
             self.edited.difference_update(map(memory.key, call.args[0].parameters()))
 
     def _loading(self, call: Call) -> None:
@@ -190,44 +183,37 @@ class LoadIncomplete(Check):
         if not (call.is_outermost and isinstance(given, Mapping)):
             return
         site, own = self._note(call), _state_of(module)
-        places = {"origin": self.saved.get(frozenset(given)), "used": site}
+        saved = self.saved.get(frozenset(given))
         if call.error is not None:
             cause, detail = _mismatch(own, given)
-            at = places["origin"] if cause is Cause.PREFIX and places["origin"] else site
-            self.raised = str(call.error), Claim(self.kind, cause, detail, at, places)
+            at, error = saved if cause is Cause.PREFIX and saved else site, str(call.error)
+            self.raised = self.claim(cause, detail, at, error=error, origin=saved, used=site)
             return
         self.claims.pop(id(module), None)
         missing = set(getattr(call.result, "missing_keys", ())) & set(own)
-        unexpected = set(getattr(call.result, "unexpected_keys", ()))
         weights = {key: t for key, t in own.items() if isinstance(t, torch.nn.Parameter)}
         if missing:
-            self._partly(module, own, given, missing, unexpected, places)
+            self._partly(call, own, missing, site)
         elif weights and all(self._is_same(t, given.get(key)) for key, t in weights.items()):
             self._with_itself(module, site)
         restored = [t for key, t in weights.items() if key not in missing and t.dim() > 1]
         total = sum(t.numel() for t in restored)
         self.fresh.update((memory.key(t), (site, t.numel(), total)) for t in restored)
 
-    def _partly(
-        self,
-        module: Any,
-        own: dict[str, Any],
-        given: Mapping[str, Any],
-        missing: set[str],
-        unexpected: set[str],
-        places: dict[str, Any],
-    ) -> None:
+    def _partly(self, call: Call, own: dict[str, Any], missing: set[str], site: Site) -> None:
+        module, given = call.args[0], call.argument(1, "state_dict")
+        unexpected = set(getattr(call.result, "unexpected_keys", ()))
         whole, restored = _size(own, own), _size(own, set(own) - missing)
         offered = restored + _size(given, unexpected)
         nothing = restored <= _NEXT_TO_NOTHING * min(whole, offered)
         is_wrong = nothing or 2 * _size(own, _renamed(own, given)) >= whole
-        site, (cause, why) = places["used"], _mismatch(own, given)
+        cause, why = _mismatch(own, given)
         # A library may load a model in parts, of which some are empty.
         if is_wrong or (unexpected and not site.library):
             detail = f"With `strict=False`, {len(own) - len(missing)} of {len(own)} tensors were "
             meant = not is_wrong or (site.library is not None and not unexpected)
-            claim = Claim(self.kind, cause, f"{detail}restored. {why}", site, places, meant=meant)
-            self.claims[id(module)] = claim
+            claim = self.claim(cause, f"{detail}restored. {why}", site, meant=meant, used=site)
+            self.claims[id(module)] = claim.with_places(origin=self.saved.get(frozenset(given)))
 
     def _is_same(self, weight: Tensor, given: Any) -> bool:
         shared = isinstance(given, Tensor) and memory.overlap(weight, given)
@@ -235,47 +221,46 @@ class LoadIncomplete(Check):
 
     def _with_itself(self, module: Any, site: Site) -> None:
         taken, step = self.taken.get(id(module), (None, 0))
-        is_older = taken is not None and step < self.facts.ledger.steps
+        is_older = taken is not None and step < self.ledger.steps
         if taken and not site.library and (is_older or self.has_read_a_file):
             detail = "The model was given its own tensors, so the load changed nothing."
-            places = {"origin": taken, "used": site}
             at = taken if is_older else site
-            self.claims[id(module)] = Claim(self.kind, Cause.OWN_TENSORS, detail, at, places)
+            claim = self.claim(Cause.OWN_TENSORS, detail, at, origin=taken, used=site)
+            self.claims[id(module)] = claim
 
     def writing(self, operation: Operation, targets: list[Tensor]) -> None:
-        if not (self.taken or self.fresh) or self.is_loading or self.facts.ledger.stepping:
+        if not (self.taken or self.fresh) or self.is_loading or self.ledger.stepping:
             return
         for key in map(memory.key, targets):
-            self.edited.update([key] * bool(self.taken and not self.facts.running()))
+            if self.taken and not self.facts.running():
+                self.edited.add(key)
             if key in self.fresh and any(word in operation.name for word in _INITIALISING):
                 loaded, size, total = self.fresh.pop(key)
                 self.lost += size
                 if self.lost >= total:
                     site = sites.capture(operation.name)
                     detail = "Every weight that was loaded was then drawn at random again."
-                    places = {"used": loaded, "mutated": site}
                     at = sites.parted(site, loaded)
-                    self.claims[at.lines] = Claim(self.kind, Cause.OVERWRITTEN, detail, at, places)
+                    claim = self.claim(Cause.OVERWRITTEN, detail, at, used=loaded, mutated=site)
+                    self.claims[at.lines] = claim
 
     def before_step(self, step: Step) -> None:
         self.fresh, self.lost = {}, 0
 
     def wants_more(self) -> Wish | None:
         waiting = set(lines_with(r"\.load_state_dict\(")) - self.lines
-        recent = self.loaded_at and self.facts.ledger.steps < self.loaded_at + _STEPS_AFTER
+        recent = self.loaded_at and self.ledger.steps < self.loaded_at + _STEPS_AFTER
         return Wish() if recent or (waiting and not self.loaded_at) else None
 
     def found(self, ending: Ending) -> Iterator[Claim]:
-        yield from {
-            claim.at and claim.at.lines[:1]: claim for claim in self.claims.values()
-        }.values()
-        for error in chain(ending.error):
+        yield from {claim.line: claim for claim in self.claims.values()}.values()
+        for error in ending.errors:
             names = {frame.f_code.co_name for frame, _ in frames_of(error)}
-            if self.raised and self.raised[0] == str(error):
-                yield self.raised[1]._replace(error=str(error))
+            if self.raised and self.raised.error == str(error):
+                yield self.raised
             elif "load" in names and "Weights only load failed" in str(error):
-                detail, site = "The file holds an object that is no tensor.", site_of(error)
-                yield Claim(self.kind, Cause.UNPICKLING, detail, site, {}, error=str(error))
+                detail = "The file holds an object that is no tensor."
+                yield self.claim(Cause.UNPICKLING, detail, site_of(error), error=str(error))
 
     def has_run(self, ending: Ending) -> bool:
         return bool(self.lines)

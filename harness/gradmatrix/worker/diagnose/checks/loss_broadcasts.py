@@ -5,17 +5,16 @@ from __future__ import annotations
 import collections
 import math
 import re
+from typing import ClassVar
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
-from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.observe.tags import Tags
 
 _PAIRING = re.compile(r"r?(add|sub|mul|div|truediv)|\w+_loss")
@@ -46,16 +45,17 @@ def _is_outer(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
 class LossBroadcasts(Check):
     """Follows such a result. It is a fault if the loss just adds up its elements."""
 
-    kind, causes, concern = Kind.BROADCAST, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "The loss sets every prediction against every target",
         "broadcasting in the loss",
         labels={"origin": "paired"},
     )
-    planted = (Fault("Losses that broadcast", "backward((2 * weight - torch.ones(2, 1)).mean())"),)
+    planted: ClassVar = {
+        "Losses that broadcast": "backward((2 * weight - torch.ones(2, 1)).mean())"
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.outer: Tags[Claim] = Tags()
         self.widened: collections.deque[tuple[int, sites.Lines]] = collections.deque(maxlen=4)
         """The latest tensors that were given a new dimension, by id, and their lines."""
@@ -72,9 +72,8 @@ class LossBroadcasts(Check):
             claim = None
         if claim is not None:
             self.outer.set(result, claim)
-            record = record_of(memory.node(result))
-            if record is not None and result.numel() == 1:
-                record.marks[self.kind] = claim
+            if result.numel() == 1:
+                self.mark(result, claim)
 
     def _keeps(self, operation: Operation, inputs: list[Tensor], result: Tensor) -> bool:
         """Code that means a matrix of pairs masks it, indexes it or takes its largest entries."""
@@ -103,11 +102,8 @@ class LossBroadcasts(Check):
         meant = (same_rank and one.dim() > 2) or (
             one.requires_grad and other.requires_grad and not is_loss
         )
-        return Claim(self.kind, Cause.OUTER, detail, site, {"origin": site}, meant=meant)
+        return self.claim(Cause.OUTER, detail, site, meant=meant, origin=site)
 
     def before_backward(self, backward: Backward) -> None:
-        marked = (record.marks.get(self.kind) for record in backward.graph.records)
-        for lines, claim in {c.at.lines[:1]: c for c in marked if c and c.at}.items():
-            self.claims.add(
-                lines, claim._replace(places={**claim.places, "backward": backward.site})
-            )
+        for line, claim in {c.line: c for c in self.marks(backward.graph.records)}.items():
+            self.claims.add(line, claim.with_places(backward=backward.site))

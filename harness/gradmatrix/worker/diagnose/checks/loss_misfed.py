@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import VIEW, Record, record_of
 
@@ -74,21 +75,18 @@ def _logarithms(operation: Operation, given: Tensor, maker: Record) -> tuple[str
 class LossMisfed(Check):
     """Looks at the values that a loss is given, and at the operation that made them."""
 
-    kind, causes, concern = Kind.MISFED, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "A loss was not given what it expects",
         "what each loss is given",
         labels={"used": "loss"},
     )
-    planted = (
-        Fault(
-            "Losses that are given the wrong values",
-            """
-                scores = weight[None].softmax(1)
-                backward(torch.nn.functional.cross_entropy(scores, torch.tensor([0])))
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Losses that are given the wrong values": """
+            scores = weight[None].softmax(1)
+            backward(torch.nn.functional.cross_entropy(scores, torch.tensor([0])))
+        """
+    }
 
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         name = operation.name
@@ -115,15 +113,13 @@ class LossMisfed(Check):
             return
         at = made if _ACTIVATION.match(maker.name) else site
         detail = f"{name} expects {expects}. It was given {what}."
-        places = {"origin": made, "used": site}
-        at = self.facts.births.of_torchs(at) or at
-        record.marks[self.kind] = Claim(self.kind, cause, detail, at, places, meant=meant)
+        at = self.births.of_torchs(at) or at
+        record.marks[self.kind] = self.claim(cause, detail, at, meant=meant, origin=made, used=site)
 
     def _is_log_target(self, operation: Operation, target: Tensor) -> bool:
         declared = operation.kwargs.get("log_target") or operation.args[-1] is True
         return not declared and memory.is_readable(target) and float(target.min()) < -_SLACK
 
     def before_backward(self, backward: Backward) -> None:
-        for record in backward.graph.records:
-            if claim := record.marks.get(self.kind):
-                self.claims.add((claim.cause, claim.at.lines[:1]), claim)
+        for claim in self.marks(backward.graph.records):
+            self.claims.add((claim.cause, claim.line), claim)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import ClassVar, Iterator
 
 import torch
 
 from gradmatrix.worker.diagnose import memory
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 
 _DETAIL = (
     "The loss is passed to its own backward call, which multiplies every gradient by its value."
@@ -30,30 +29,25 @@ class Cause(Causes):
 class LossWeightsItself(Check):
     """Only a note for a feature map, as in DeepDream, or where no optimizer takes a step."""
 
-    kind, causes, concern = Kind.SELF_WEIGHTED, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording("The gradients are multiplied by the loss", "the argument of backward")
-    planted = (
-        Fault(
-            "A loss that is passed to its own backward",
-            """
-                loss = weight.sum()
-                backward(loss, loss)
-                SGD([weight], lr=0.1).step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "A loss that is passed to its own backward": """
+            loss = weight.sum()
+            backward(loss, loss)
+            SGD([weight], lr=0.1).step()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.trains = False
 
     def before_backward(self, backward: Backward) -> None:
         pairs = zip(backward.call.outputs, backward.call.arriving) if backward.accumulates else ()
         for loss, given in pairs:
             if torch.is_tensor(loss) and torch.is_tensor(given) and memory.overlap(loss, given):
-                site, is_map = backward.site, sum(size > 1 for size in loss.shape) > 1
-                claim = Claim(self.kind, Cause.OWN_GRADIENT, _DETAIL, site, {}, meant=is_map)
-                self.claims.add(site.lines[:1], claim)
+                is_map = sum(size > 1 for size in loss.shape) > 1
+                self.report(Cause.OWN_GRADIENT, _DETAIL, backward.site, meant=is_map)
 
     def after_step(self, step: Step) -> None:
         self.trains = True

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from typing import Any, Iterable, Iterator
+from typing import Any, ClassVar, Iterable, Iterator
 
 import torch
 
 from gradmatrix.worker.diagnose import memory
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.sites import Lines, Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 
@@ -50,24 +49,20 @@ class _Line:
 class MomentsForgotten(Check):
     """A new optimizer for every step is a fault. One for each round or stage may be meant."""
 
-    kind, causes, concern = Kind.FORGOTTEN, Cause, Concern.LOOP
+    concern = Concern.LOOP
     wording = Wording("The optimizer loses its state", "that an optimizer keeps its state")
-    planted = (
-        Fault(
-            "Optimizers that are made for each step",
-            """
-                for _ in range(6):
-                    optimizer = SGD([weight], lr=0.1, momentum=0.9)
-                    optimizer.zero_grad()
-                    backward(weight.sum())
-                    optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Optimizers that are made for each step": """
+            for _ in range(6):
+                optimizer = SGD([weight], lr=0.1, momentum=0.9)
+                optimizer.zero_grad()
+                backward(weight.sum())
+                optimizer.step()
+        """
+    }
     rehearsed = False  # Making an optimizer imports the compiler.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.lines: dict[Lines, _Line] = {}
         self.has_loaded = self.was_empty = False
         """The first is since the last step."""
@@ -82,11 +77,8 @@ class MomentsForgotten(Check):
         self.was_empty = not getattr(step.optimizer, "state", True)
 
     def after_step(self, step: Step) -> None:
-        site, loaded, self.has_loaded = (
-            self.facts.births.site(step.optimizer),
-            self.has_loaded,
-            False,
-        )
+        site, loaded = self.births.site(step.optimizer), self.has_loaded
+        self.has_loaded = False
         states = list(getattr(step.optimizer, "state", {}).values())
         if not (site and states and any(torch.is_tensor(each) for each in states[0].values())):
             return
@@ -99,14 +91,14 @@ class MomentsForgotten(Check):
 
     def found(self, ending: Ending) -> Iterator[Claim]:
         for line in self.lines.values():
-            places = {"optimizer": line.site}
+            site = line.site
             if line.restarts > 1:
                 detail = f"It was made anew {line.restarts} times in {line.steps} steps."
                 meant = line.restarts < max(_FEWEST, line.steps - 1)
-                yield Claim(self.kind, Cause.MADE_IN_LOOP, detail, line.site, places, meant=meant)
+                yield self.claim(Cause.MADE_IN_LOOP, detail, site, meant=meant, optimizer=site)
             elif line.is_reloaded:
                 detail = (
                     "The weights were loaded, and the optimizer starts without its state. If this "
                     "resumes a run, `gradmatrix compare --against resumed` shows what is lost."
                 )
-                yield Claim(self.kind, Cause.NOT_LOADED, detail, line.site, places, meant=True)
+                yield self.claim(Cause.NOT_LOADED, detail, site, meant=True, optimizer=site)

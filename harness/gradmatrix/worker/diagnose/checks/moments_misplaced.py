@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import weakref
-from typing import Any, Iterable, Iterator
+from typing import Any, ClassVar, Iterable, Iterator
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
-from gradmatrix.worker.diagnose.raised import chain
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 from gradmatrix.worker.observe import steps
@@ -55,38 +52,34 @@ def _sizes(groups: Any) -> list[int]:
 class MomentsMisplaced(Check):
     """A moment has the shape of its weight. If this process saved it, the weight is known too."""
 
-    kind, causes, concern = Kind.MOMENTS, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "An optimizer's loaded state does not fit its parameters",
         "that an optimizer's loaded state fits",
         labels={"used": "loaded"},
     )
-    planted = (
-        Fault(
-            "Moments that are loaded onto other weights",
-            """
-                saved, other = SGD([weight], lr=0.1, momentum=0.9), torch.nn.PReLU(3).weight
-                backward(weight.sum())
-                saved.step()
-                SGD([other], lr=0.1, momentum=0.9).load_state_dict(saved.state_dict())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Moments that are loaded onto other weights": """
+            saved, other = SGD([weight], lr=0.1, momentum=0.9), torch.nn.PReLU(3).weight
+            backward(weight.sum())
+            saved.step()
+            SGD([other], lr=0.1, momentum=0.9).load_state_dict(saved.state_dict())
+        """
+    }
     rehearsed = False  # Making an optimizer imports the compiler.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.owners: dict[int | None, int | None] = {}
         """Maps the checksum of each saved moment to the checksum of its weight at the time."""
         self.loaded: list[tuple[Any, Site]] = []
-        self.raised: tuple[str, Claim] | None = None
+        self.raised: Claim | None = None
         self.has_loaded = False
 
     def spies(self) -> Iterable[Spy]:
         base = torch.optim.Optimizer
         return [
             Spy(base, "state_dict", self._saving),
-            Spy(base, "load_state_dict", None, self._load),
+            Spy(base, "load_state_dict", after=self._load),
         ]
 
     def _saving(self, call: Call) -> None:
@@ -96,10 +89,13 @@ class MomentsMisplaced(Check):
                 # Two biases that are added together have the same moments.
                 self.owners[key] = owner if self.owners.get(key, owner) == owner else None
 
-    def _claim(self, cause: Cause, detail: str, optimizer: Any, site: Site, *weights: Any) -> Claim:
-        made = self.facts.births.site(optimizer)
-        places, tensors = {"used": site, "optimizer": made}, list(map(weakref.ref, weights))
-        return Claim(self.kind, cause, detail, made or site, places, tensors)
+    def _claim(self, cause: Cause, detail: str, optimizer: Any, site: Site, **more: Any) -> Claim:
+        made = self.births.site(optimizer)
+        return self.claim(cause, detail, made or site, used=site, optimizer=made, **more)
+
+    def _misplaced(self, weights: list[Tensor], detail: str, optimizer: Any, site: Site) -> None:
+        claim = self._claim(Cause.ORDER, detail, optimizer, site, tensors=weights)
+        self.claims.add(site.lines, claim, self.facts.supervisor.names)
 
     def _load(self, call: Call) -> None:
         optimizer, given = call.args[0], call.argument(1, "state_dict")
@@ -107,17 +103,18 @@ class MomentsMisplaced(Check):
         if isinstance(call.error, ValueError) and "group" in str(call.error):
             own, saved = _sizes(optimizer.param_groups), _sizes(given["param_groups"])
             detail = f"Its groups have {own} parameters, and were saved with {saved}."
-            self.raised = str(call.error), self._claim(Cause.GROUPS, detail, optimizer, site)
+            self.raised = self._claim(Cause.GROUPS, detail, optimizer, site, error=str(call.error))
         elif call.error is None and type(optimizer).__module__.startswith("torch.optim"):
             wrong = [(w, m) for w, m in _moments(optimizer) if w.shape != m.shape]
-            for weight, moment in wrong[:1]:
+            if wrong:
+                weight, moment = wrong[0]
                 detail = (
                     f"A weight of the shape {list(weight.shape)} was given the state of one of "
                     f"{list(moment.shape)}."
                 )
-                claim = self._claim(Cause.ORDER, detail, optimizer, site, *(w for w, _ in wrong))
-                self.claims.add(site.lines, claim, self.facts.supervisor.names)
-            self.loaded += [(optimizer, site)] * (not wrong)
+                self._misplaced([w for w, _ in wrong], detail, optimizer, site)
+            else:
+                self.loaded.append((optimizer, site))
 
     def before_step(self, step: Step) -> None:
         """Match the loaded moments with their weights, which by now have been loaded too."""
@@ -127,15 +124,13 @@ class MomentsMisplaced(Check):
             wrong = [w for w, owner in pairs if owner and present.get(owner, w) is not w]
             if wrong and len(present) == len(pairs):
                 detail = "These were given the state that was saved for other weights."
-                claim = self._claim(Cause.ORDER, detail, optimizer, site, *wrong)
-                self.claims.add(site.lines, claim, self.facts.supervisor.names)
+                self._misplaced(wrong, detail, optimizer, site)
         self.loaded = []
 
     def found(self, ending: Ending) -> Iterator[Claim]:
-        errors = [str(error) for error in chain(ending.error)]
-        if self.raised and self.raised[0] in errors:
-            yield self.raised[1]._replace(error=self.raised[0])
-        shapes = [each for each in errors if "shape" in each or "size of tensor" in each]
+        if self.raised and self.raised.error in ending.messages:
+            yield self.raised
+        shapes = [each for each in ending.messages if "shape" in each or "size of tensor" in each]
         yield from (c._replace(error=next(iter(shapes), None)) for c in self.claims.values())
 
     def has_run(self, ending: Ending) -> bool:

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Iterable, NamedTuple, Sequence
+from typing import ClassVar, Iterable, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.facts import Facts
 from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.patience import Wish
-from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.trends import Trends
 from gradmatrix.worker.observe.tags import Tags
@@ -77,18 +75,18 @@ class Blame(NamedTuple):
     """The data came with an infinity, which a GradScaler may pass over."""
 
 
-def span(tensor: Tensor) -> str:
+def _span(tensor: Tensor) -> str:
     values = tensor.detach().abs() if tensor.is_complex() else tensor.detach()
     if not values.numel():
         return f"an empty tensor {list(tensor.shape)}"
     low, high = float(values.float().min()), float(values.float().max())
     told = f"all {low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"
-    zeros = ", some of them 0" * (low < 0 < high and bool((values == 0).any()))
+    zeros = ", some of them 0" if low < 0 < high and (values == 0).any() else ""
     return f"a tensor {list(tensor.shape)} of values {told}{zeros}"
 
 
 def _given(tensors: Sequence[Tensor], lead: str = "It was given") -> str:
-    spans = [span(t) for t in tensors[:3] if memory.is_readable(t)]
+    spans = [_span(t) for t in tensors[:3] if memory.is_readable(t)]
     return f" {lead} {', and '.join(spans)}." if spans else ""
 
 
@@ -103,44 +101,35 @@ def _gradients(backward: Backward) -> list[tuple[Tensor, Tensor | None]]:
 class NotFinite(Check):
     """Follows each NaN and infinity from where it is made, and reports the first that matters."""
 
-    kind, causes, concern, relies_on = Kind.NOT_FINITE, Cause, Concern.VALUES, (Progress,)
+    concern, relies_on = Concern.VALUES, (Progress,)
     wording = Wording("A value became NaN or infinite", "NaN and infinities")
-    planted = (Fault("NaN and infinities", "backward((weight - 2).log().sum())"),)
+    planted: ClassVar = {"NaN and infinities": "backward((weight - 2).log().sum())"}
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.bits, self.ledger = facts.bits, facts.ledger
+    def prepare(self) -> None:
         self.blames: Tags[Blame] = Tags()
-        self.claim: Claim | None = None
+        self.first: Claim | None = None
         self.mendable = False
         """The script may yet clean the gradients before its step, or its GradScaler skip it."""
         self.overflows, self.trends = 0, Trends()
 
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
-        if self.claim and not self.claim.meant:
+        if self.first and not self.first.meant:
             return
         self.trends.computed(operation, inputs, self.ledger.steps)
         blamed = [b for b in map(self.blames.get, inputs) if b] if self.blames else []
         if "empty" in operation.name or (operation.is_view() and not blamed):
             return
         for result in results:
-            looked_at = [result]
-            if (
-                result.numel() > _LARGE
-                and not result.requires_grad
-                and inputs
-                and result is inputs[0]
-            ):
-                # A write to a replay buffer must not read the whole of it.
-                looked_at = [result] if blamed else inputs[1:]
+            # A write to a replay buffer must not read the whole of it.
+            in_place = inputs and result is inputs[0]
+            is_buffer = in_place and result.numel() > _LARGE and not result.requires_grad
+            looked_at = inputs[1:] if is_buffer and not blamed else [result]
             if all(map(memory.is_finite, looked_at)):
                 self.blames.drop(result)
                 continue
             blame = self._blame(operation, inputs, result, blamed)
             self.blames.set(result, blame)
-            record = record_of(memory.node(result))
-            if record is not None:
-                record.marks[self.kind] = blame
+            self.mark(result, blame)
 
     def _blame(
         self, operation: Operation, inputs: list[Tensor], result: Tensor, blamed: list[Blame]
@@ -154,18 +143,11 @@ class NotFinite(Check):
         bad = [t for t in others if not self.blames.get(t) and not memory.is_finite(t)]
         numbers = [v for v in (*operation.args, *operation.kwargs.values()) if isinstance(v, float)]
         if step := next(filter(None, map(self.ledger.last_step, bad)), None):
-            return Blame(
-                Cause.UPDATE, step, "A step on finite gradients left a weight not finite.", nan
-            )
-        if (
-            not inputs
-            or any(bool(torch.isnan(t).any()) for t in bad)
-            or not all(map(math.isfinite, numbers))
-            or (bad and not nan)
-        ):
-            overflow = bool(inputs) and not any(
-                (*(bool(torch.isnan(t).any()) for t in bad), *map(math.isnan, numbers))
-            )
+            detail = "A step on finite gradients left a weight not finite."
+            return Blame(Cause.UPDATE, step, detail, nan)
+        given_nan = any(bool(torch.isnan(t).any()) for t in bad)
+        if not inputs or given_nan or not all(map(math.isfinite, numbers)) or (bad and not nan):
+            overflow = bool(inputs) and not given_nan and not any(map(math.isnan, numbers))
             held = "an infinity" if overflow else what
             detail = f"The data already held {held} when it came to {operation.name}."
             return Blame(Cause.DATA, site, detail, nan, meant=not nan, overflow=overflow)
@@ -181,40 +163,34 @@ class NotFinite(Check):
     def _in_backward(
         self, progress: Progress, bad: list[Tensor]
     ) -> tuple[Blame, Site | None] | None:
-        mask = sum(self.bits.of(t) for t in bad if t.is_leaf)
+        mask = sum(self.facts.bits.of(t) for t in bad if t.is_leaf)
         relevant = [each for each in progress.non_finite_nodes if each.record.sources & mask]
         for record, nan, half, given in (relevant or progress.non_finite_nodes)[:1]:
-            blames = (each.marks.get(self.kind) for each in (record, *record.parents))
-            earlier = next(filter(None, blames), None)
+            earlier = next(iter(self.marks([record, *record.parents])), None)
             if earlier and not earlier.meant and earlier.cause is not Cause.DATA:
                 hidden = " The loss does not show it, but the gradient does."
                 return earlier._replace(detail=earlier.detail + hidden), record.site
             what = "NaN" if nan else "an infinity"
             detail = f"The derivative of {record.site.operation} made {what} in backward."
             detail += _given(given, "The forward pass had saved for it")
-            return Blame(
-                Cause.BACKWARD, record.site, detail, nan, half=half
-            ), earlier and earlier.site
+            blame = Blame(Cause.BACKWARD, record.site, detail, nan, half=half)
+            return blame, earlier and earlier.site
         return None
 
     def after_backward(self, backward: Backward) -> None:
-        if backward.error is not None or (self.claim and not self.claim.meant):
+        if backward.error is not None or (self.first and not self.first.meant):
             return
-        call, progress, site = backward.call, backward.progress, backward.site
-        outputs, scaled = call.outputs, backward.graph.scaled
+        progress, site = backward.progress, backward.site
+        outputs, scaled = backward.call.outputs, backward.graph.scaled
         for loss in tensors_in(outputs)[:1] if not scaled else ():
             self.trends.lost(loss, site.lines, self.ledger.steps)
         blame = next((b for b in map(self.blames.get, outputs) if b), None)
-        lost = [
-            t
-            for t in outputs
-            if isinstance(t, Tensor) and t.numel() == 1 and not memory.is_finite(t)
-        ]
+        losses = (t for t in outputs if isinstance(t, Tensor) and t.numel() == 1)
+        lost = not all(map(memory.is_finite, losses))
         other, self.mendable = None, False
         if lost and blame is None:
-            blame = Blame(
-                Cause.FORWARD, site, "The loss is not finite. That began out of sight.", True
-            )
+            detail = "The loss is not finite. That began out of sight."
+            blame = Blame(Cause.FORWARD, site, detail, nan=True)
         elif not lost:
             pairs = _gradients(backward) if progress.non_finite_nodes else []
             bad = [t for t, g in pairs if g is not None and not memory.is_finite(g)]
@@ -223,35 +199,31 @@ class NotFinite(Check):
         self.overflows = self.overflows + 1 if blame else 0
         if blame is None:
             return
-        if scaled and (blame.half or not blame.nan) and self.overflows < _MOST_OVERFLOWS:
-            if not lost:
-                return
-            self.mendable = False
-        handled = scaled and blame.half and self.overflows < _MOST_OVERFLOWS
+        may_overflow = scaled and self.overflows < _MOST_OVERFLOWS
+        if may_overflow and (blame.half or not blame.nan) and not lost:
+            return
         at = self.ledger.optimizer_site if blame.cause in (Cause.DIVERGED, Cause.UPDATE) else None
         detail = f"At step {self.ledger.steps + 1}: {blame.detail}"
-        places = {"origin": blame.site, "used": other, "backward": site}
-        self.claim = Claim(
-            Kind.NOT_FINITE, blame.cause, detail, at or blame.site, places, meant=handled
-        )
+        claim = self.claim(blame.cause, detail, at or blame.site, meant=may_overflow and blame.half)
+        self.first = claim.with_places(origin=blame.site, used=other, backward=site)
         if scaled:
             self.mendable = blame.overflow
 
     def before_step(self, step: Step) -> None:
-        if self.claim and self.mendable:
+        if self.first and self.mendable:
             self.mendable = False
             gradients = [p.grad for p in step.parameters if p.grad is not None]
             if gradients and all(map(memory.is_finite, gradients)):
-                detail = f"{self.claim.detail} The gradients were finite again at the next step."
-                self.claim = self.claim._replace(meant=True, detail=detail)
+                detail = f"{self.first.detail} The gradients were finite again at the next step."
+                self.first = self.first._replace(meant=True, detail=detail)
 
     def wants_more(self) -> Wish | None:
-        heading = "" if self.claim else self.trends.heading(self.ledger.steps)
+        heading = "" if self.first else self.trends.heading(self.ledger.steps)
         warning = f"Later steps, although {heading}, which may end in a NaN. Raise --steps."
         return Wish(warning) if heading else None
 
     def found(self, ending: Ending) -> Iterable[Claim]:
-        return [self.claim] if self.claim else []
+        return [self.first] if self.first else []
 
     def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
         """Gradients that are stepped on, but not as they were computed, make training diverge."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from typing import Any, Iterator, NamedTuple
+from typing import Any, ClassVar, Iterator, NamedTuple
 
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.ledger import FEWEST_STEPS, Ledger
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import Record, record_of
@@ -56,30 +55,26 @@ class OutputDropped(Check):
     A result that is returned and then left unused, as a pooler's often is, is not reported here.
     """
 
-    kind, causes, concern, relies_on = Kind.DROPPED, Cause, Concern.LOOP, (Ledger,)
+    concern, relies_on = Concern.LOOP, (Ledger,)
     wording = Wording(
         "A layer runs, and its result is thrown away",
         "that each layer's result is used",
         labels={"origin": "called"},
     )
-    planted = (
-        Fault(
-            "Layers whose result is thrown away",
-            """
-                class Model(torch.nn.Module):
-                    def forward(self, x):
-                        activation(x)
-                        return x.sum()
+    planted: ClassVar = {
+        "Layers whose result is thrown away": """
+            class Model(torch.nn.Module):
+                def forward(self, x):
+                    activation(x)
+                    return x.sum()
 
-                activation = torch.nn.Tanh()
-                for _ in range(3):
-                    backward(Model()(weight * 2))
-            """,
-        ),
-    )
+            activation = torch.nn.Tanh()
+            for _ in range(3):
+                backward(Model()(weight * 2))
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.pending: dict[int, list[_Result]] = {}
         """For each running module, what the layers that it called have returned."""
         self.lines: dict[tuple[Lines, int], _Line] = {}
@@ -120,14 +115,13 @@ class OutputDropped(Check):
         told: set[tuple[str, int]] = set()
         for line in sorted(self.lines.values(), key=lambda each: len(each.site.lines)):
             weights = [p for p in line.module.parameters() if p.requires_grad]
-            is_trained = any(map(self.facts.ledger.accounts.get, weights))
+            is_trained = any(map(self.ledger.accounts.get, weights))
             inside = not told.isdisjoint(line.site.lines)
             if line.dropped >= FEWEST_STEPS and not (line.is_used or is_trained or inside):
                 told.update(line.site.lines[:1])
                 detail = "Nothing that was computed from this call is left when its caller returns."
-                tensors, places = [weakref.ref(p) for p in weights], {"origin": line.site}
-                meant = line.site.library is not None
-                yield Claim(self.kind, Cause.DROPPED, detail, line.site, places, tensors, meant)
+                at, meant = line.site, line.site.library is not None
+                yield self.claim(Cause.DROPPED, detail, at, tensors=weights, meant=meant, origin=at)
 
     def has_run(self, ending: Ending) -> bool:
         return bool(self.lines)

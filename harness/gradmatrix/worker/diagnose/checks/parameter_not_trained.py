@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any, Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Callable, ClassVar, Hashable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import cuts, memory, sites, source
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending
 from gradmatrix.worker.diagnose.checks import gradient_misused
 from gradmatrix.worker.diagnose.claims import Causes, Claim, gathered
 from gradmatrix.worker.diagnose.engine import Progress
-from gradmatrix.worker.diagnose.facts import Facts
 from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.ledger import FEWEST_STEPS, Ledger
 from gradmatrix.worker.diagnose.records import Record
@@ -93,22 +92,19 @@ _CHOSEN = (cuts.Cause.NO_GRAD, cuts.Cause.INFERENCE, cuts.Cause.DETACHED, cuts.C
 """The cuts that one makes on purpose, to leave a network as it is."""
 
 
+def _own_tensors(module: Any) -> list[Tensor]:
+    """Its parameters, and the tensors in its public attributes."""
+    public = [value for name, value in vars(module).items() if not name.startswith("_")]
+    return tensors_in([vars(module).get("_parameters", {}), *public])
+
+
 class Modules:
     """Which module owns each tensor. Making this walks the heap."""
 
     def __init__(self) -> None:
         modules = steps.instances(torch.nn.Module)
         self.parents = {id(c): m for m in modules for c in vars(m).get("_modules", {}).values()}
-        self.owners = {
-            id(each): module
-            for module in modules
-            for each in tensors_in(
-                [
-                    vars(module).get("_parameters", {}),
-                    *(v for k, v in vars(module).items() if k[0] != "_"),
-                ]
-            )
-        }
+        self.owners = {id(each): module for module in modules for each in _own_tensors(module)}
 
     def root(self, tensor: Tensor) -> Any:
         module, seen = self.owners.get(id(tensor)), set()
@@ -134,29 +130,24 @@ def _in_init(site: Site, other: Site) -> bool:
 class ParameterNotTrained(Check):
     """Judges each parameter and each optimizer when the watch ends."""
 
-    kind, causes, concern, relies_on = Kind.NOT_TRAINED, Cause, Concern.LOOP, (Ledger, Progress)
+    concern, relies_on = Concern.LOOP, (Ledger, Progress)
     wording = Wording(
         "Parameters are not being trained",
         "that parameters get a gradient, are held by an optimizer and move",
     )
     fewest_steps = FEWEST_STEPS
     too_few_steps = f"Whether parameters are trained, which takes {FEWEST_STEPS} steps."
-    planted = (
-        Fault(
-            "Parameters that are not trained",
-            """
-                optimizer = SGD([weight], lr=0.0)
-                for _ in range(3):
-                    optimizer.zero_grad()
-                    backward(weight.sum())
-                    optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Parameters that are not trained": """
+            optimizer = SGD([weight], lr=0.0)
+            for _ in range(3):
+                optimizer.zero_grad()
+                backward(weight.sum())
+                optimizer.step()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.bits, self.births, self.ledger = facts.bits, facts.births, facts.ledger
+    def prepare(self) -> None:
         self.zeroing_nodes: dict[Hashable, tuple[Site, str, int, Cause]] = {}
         self._kept: dict[int, Any] = {}
         self.asked: set[int] = set()
@@ -196,19 +187,10 @@ class ParameterNotTrained(Check):
         meant = is_parameter and self._seems_meant(tensor, modules)
         held = [p for each in self.ledger.all_optimizers() for p in steps.parameters_of(each)]
         if is_parameter and site and birth and made and birth.order > made.order:
-            cause, detail = (
-                Cause.MADE_LATER,
-                "These were made after the optimizer, which does not hold them.",
-            )
-            at: Site | None = site if site.module else sites.parted(site, made.site)
-            return Claim(
-                Kind.NOT_TRAINED,
-                cause,
-                detail,
-                at,
-                {"origin": site, "optimizer": made.site},
-                meant=meant and not idle,
-            )
+            detail = "These were made after the optimizer, which does not hold them."
+            at = site if site.module else sites.parted(site, made.site)
+            claim = self.claim(Cause.MADE_LATER, detail, at, meant=meant and not idle)
+            return claim.with_places(origin=site, optimizer=made.site)
         root, roots = modules.root(tensor), {id(modules.root(p)) for p in held}
         siblings = filter(None, map(self.births.site, held))
         beside = site and any(
@@ -216,37 +198,24 @@ class ParameterNotTrained(Check):
         )
         if not is_parameter or (beside and id(root) not in roots):
             detail = "These are not among their model's `parameters()`, so no optimizer holds them."
-            return Claim(
-                Kind.NOT_TRAINED, Cause.UNREGISTERED, detail, site, {"origin": site}, meant=meant
-            )
-        detail, at = (
-            "These get a gradient, but no optimizer holds them.",
-            self.births.site(optimizer),
-        )
-        return Claim(
-            Kind.NOT_TRAINED,
-            Cause.NOT_HELD,
-            detail,
-            at or site,
-            {"optimizer": at},
-            meant=meant and not idle,
+            return self.claim(Cause.UNREGISTERED, detail, site, meant=meant, origin=site)
+        detail = "These get a gradient, but no optimizer holds them."
+        holder = self.births.site(optimizer)
+        return self.claim(
+            Cause.NOT_HELD, detail, holder or site, meant=meant and not idle, optimizer=holder
         )
 
-    def _starved(self, tensor: Tensor, optimizer: Any, idle: bool, modules: Modules) -> Claim:
-        bit, made = self.bits.of(tensor), self.births.site(optimizer)
-        behind = [cut for cut in self.facts.flow.in_losses.values() if cut.sources & bit]
-        if behind:
+    def _starved(self, tensor: Tensor, made: Site | None, idle: bool, modules: Modules) -> Claim:
+        if behind := self.flow.behind_losses(self.facts.bits.of(tensor)):
             cut = min(behind, key=lambda c: (c.cause is cuts.Cause.NOT_DIFFERENTIABLE, c.order))
             meant = cut.cause in _CHOSEN and not idle and self._seems_meant(tensor, modules)
             detail = "These take part in the loss and are to be trained, but get no gradient."
             return Claim(Kind.CUT, cut.cause, detail, cut.line, {"origin": cut.site}, meant=meant)
         detail = "An optimizer holds these, but they took no part in any loss."
-        return Claim(
-            Kind.NOT_TRAINED, Cause.UNUSED, detail, made, {"optimizer": made}, meant=not idle
-        )
+        return self.claim(Cause.UNUSED, detail, made, meant=not idle, optimizer=made)
 
-    def _zeroed(self, tensor: Tensor, optimizer: Any, all_of_them: bool) -> Claim:
-        bit, made = self.bits.of(tensor), self.births.site(optimizer)
+    def _zeroed(self, tensor: Tensor, made: Site | None, all_of_them: bool) -> Claim:
+        bit = self.facts.bits.of(tensor)
         site, name, _, cause = max(
             (each for each in self.zeroing_nodes.values() if each[2] & bit),
             key=lambda each: bool(_FLAT.fullmatch(each[1])),
@@ -254,14 +223,8 @@ class ParameterNotTrained(Check):
         )
         where = f" It becomes zero in the derivative of {site.operation}." if site else ""
         meant = not (all_of_them or _FLAT.fullmatch(name))
-        return Claim(
-            Kind.NOT_TRAINED,
-            cause,
-            f"Their gradient was zero at every step.{where}",
-            site or made,
-            {"origin": site},
-            meant=meant,
-        )
+        detail = f"Their gradient was zero at every step.{where}"
+        return self.claim(cause, detail, site or made, meant=meant, origin=site)
 
     def _of_optimizer(
         self, optimizer: Any, modules: Callable[[], Modules]
@@ -272,31 +235,33 @@ class ParameterNotTrained(Check):
         if taken < FEWEST_STEPS:
             return
         # The script may fill `.grad` itself, as from `autograd.grad` or a copy in half precision.
-        fed = [p for p in held if id(p) in ledger.fed or id(p) in self.asked]
+        fed = {id(p) for p in held} & (ledger.fed | self.asked)
+        idle = not (pairs or fed)
         for tensor in held:
-            if (
-                tensor.requires_grad
-                and not ledger.accounts.get(tensor)
-                and not any(tensor is p for p in fed)
-            ):
-                yield self._starved(tensor, optimizer, not (pairs or fed), modules()), tensor
-        if held and not (pairs or fed) and not any(p.requires_grad for p in held):
+            if tensor.requires_grad and not ledger.accounts.get(tensor) and id(tensor) not in fed:
+                yield self._starved(tensor, made, idle, modules()), tensor
+        if idle and not any(p.requires_grad for p in held):
             detail = "An optimizer holds these, but all of them are frozen."
-            claim = Claim(self.kind, cuts.Cause.FROZEN, detail, made, {"optimizer": made})
+            claim = self.claim(cuts.Cause.FROZEN, detail, made, optimizer=made)
             yield from ((claim, p) for p in held)
         stepped = [(p, a) for p, a in pairs if a.steps >= FEWEST_STEPS]
         live = [(p, a) for p, a in stepped if a.nonzero]
-        yield from ((self._zeroed(p, optimizer, not live), p) for p, a in stepped if not a.nonzero)
+        yield from ((self._zeroed(p, made, not live), p) for p, a in stepped if not a.nonzero)
         if live and not any(account.has_moved(p) for p, account in live):
             detail = f"These had a gradient at {taken} steps, and have not moved at all."
-            claim = Claim(
-                Kind.NOT_TRAINED,
-                Cause.NOT_MOVING,
-                detail,
-                made or live[0][1].last_step,
-                {"optimizer": made, "step": live[0][1].last_step},
-            )
+            step = live[0][1].last_step
+            claim = self.claim(Cause.NOT_MOVING, detail, made or step, optimizer=made, step=step)
             yield from ((claim, p) for p, _ in live)
+
+    def _loose(self) -> Iterator[Tensor]:
+        """The leaves whose gradient neither an optimizer nor the script uses."""
+        for account in self.ledger.accounts.values():
+            leaf = memory.follow(account.tensor)
+            if leaf is None or self.ledger.is_held(leaf):
+                continue
+            is_used = id(leaf) in self.asked or account.written or account.taken
+            if not (is_used or (isinstance(leaf, torch.nn.Parameter) and account.has_moved(leaf))):
+                yield leaf
 
     def found(self, ending: Ending) -> Iterable[Claim]:
         if self.kind in self.facts.supervisor.failed:
@@ -305,19 +270,9 @@ class ParameterNotTrained(Check):
         ledger, modules = self.ledger, functools.lru_cache(maxsize=None)(Modules)
         optimizers = ledger.all_optimizers()
         claims = [each for o in optimizers for each in self._of_optimizer(o, modules)]
-        idle = [c for c, _ in claims if c.cause is Cause.UNUSED and not c.meant]
-        loose = [(memory.follow(a.tensor), a) for a in ledger.accounts.values()]
-        unheld = [
-            (claim, tensor)
-            for tensor, account in (loose if ledger.steps >= FEWEST_STEPS and optimizers else ())
-            if tensor is not None
-            and not ledger.is_held(tensor)
-            and id(tensor) not in self.asked
-            and not account.written
-            and not account.taken
-            if not isinstance(tensor, torch.nn.Parameter) or not account.has_moved(tensor)
-            if (claim := self._unheld(tensor, bool(idle), modules()))
-        ]
+        idle = any(claim.cause is Cause.UNUSED and not claim.meant for claim, _ in claims)
+        loose = self._loose() if ledger.steps >= FEWEST_STEPS and optimizers else ()
+        unheld = [(claim, t) for t in loose if (claim := self._unheld(t, idle, modules()))]
         if any(not claim.meant for claim, _ in unheld):
             # The optimizer's own parameters are idle because others have taken their place.
             claims = [pair for pair in claims if pair[0].cause is not Cause.UNUSED]

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import re
 import time
-from typing import Any, Iterable, Iterator
+from typing import Any, ClassVar, Iterable, Iterator
 
 import torch
 
 from gradmatrix.worker.diagnose import collectives, sites
 from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.patience import Wish, lines_with
 from gradmatrix.worker.diagnose.peers import FAILED, FINISHED, STATUS, STOPPED, WAITING
-from gradmatrix.worker.diagnose.raised import chain
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
 
@@ -62,24 +60,23 @@ def _told(rank: int, status: dict[str, Any]) -> str:
 class RankWaits(Check):
     """Each rank posts the call that it is in. They are stuck once all of them wait or are done."""
 
-    kind, causes, concern = Kind.WAITS, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording(
         "A rank waits for a collective call that never comes",
         "that no rank waits in vain",
         labels={"origin": "waiting", "used": "other rank"},
         silence="would have waited until its own time limit.",
     )
-    planted = ()  # It takes two processes.
+    planted: ClassVar = {}  # It takes two processes.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.peers = facts.peers
+    def prepare(self) -> None:
         self.calls: list[dict[str, Any]] = []
         """The calls that this rank is inside and may wait in, outermost first."""
         self.lines: set[tuple[str, int]] = set()
         self.broken: dict[str, Any] = {}
         """The one that last raised."""
-        self.mark = (time.monotonic(), time.process_time())
+        self.clocks = (time.monotonic(), time.process_time())
+        """The wall clock and the processor time at the last post."""
         self.is_waiting_now = False
         self.standstill: tuple[Any, float] | None = None
         self.stuck: dict[int, dict[str, Any]] = {}
@@ -91,7 +88,8 @@ class RankWaits(Check):
         return [*collectives.spies(*both), *(Spy(*each, *both) for each in others)]
 
     def _post(self, state: str = "") -> None:
-        self.mark, self.is_waiting_now = (time.monotonic(), time.process_time()), state == WAITING
+        self.clocks = (time.monotonic(), time.process_time())
+        self.is_waiting_now = state == WAITING
         self.peers.append(STATUS, {**(self.calls[-1] if self.calls else {}), "state": state})
 
     def _enter(self, name: str, site: Site) -> None:
@@ -126,7 +124,7 @@ class RankWaits(Check):
 
     def is_stuck(self) -> bool:
         """It is asked a few times a second, on another thread."""
-        now, (since, used) = time.monotonic(), self.mark
+        now, (since, used) = time.monotonic(), self.clocks
         if self.calls and not self.is_waiting_now and now - since > _QUIET:
             idle = time.process_time() - used < _IDLE * (now - since)
             self._post(WAITING if idle else "")
@@ -143,7 +141,7 @@ class RankWaits(Check):
         return bool(self.stuck)
 
     def watch_ended(self, ending: Ending) -> None:
-        alone = any(_ALONE.search(str(error)) for error in chain(ending.error)) and self.broken
+        alone = any(map(_ALONE.search, ending.messages)) and self.broken
         if alone or self.is_waiting_now:
             self.calls = self.calls or [self.broken]
         own = FAILED if ending.error else STOPPED if ending.cut_short else FINISHED
@@ -162,13 +160,12 @@ class RankWaits(Check):
         waiting.sort(key=lambda s: (*_ROUTINE, s["call"]).index(s["call"]), reverse=True)
         cause = Cause.RANK_GONE if FINISHED in states else Cause.OTHER_CALLS
         detail = " ".join(_told(rank, each) for rank, each in list(statuses.items())[:8])
-        at, other = _site(waiting[0]), _site(waiting[-1])
-        places = {"origin": at, "used": other if other != at else None}
+        at, last = _site(waiting[0]), _site(waiting[-1])
+        other = None if last == at else last
         error = str(ending.error) if ending.error else None
         # At the time limit, another rank may only be slow.
-        yield Claim(
-            self.kind, cause, detail, at, places, meant=not (self.stuck or error), error=error
-        )
+        meant = not (self.stuck or error)
+        yield self.claim(cause, detail, at, meant=meant, error=error, origin=at, used=other)
 
     def has_run(self, ending: Ending) -> bool:
         return self.peers.is_joined()

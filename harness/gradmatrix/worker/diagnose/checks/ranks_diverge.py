@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from typing import Any, Iterable, Iterator, NamedTuple
+from typing import Any, ClassVar, Iterable, Iterator, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +11,7 @@ from gradmatrix.worker.diagnose import collectives, memory, sites
 from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.collectives import DDP
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.patience import Wish
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
@@ -76,7 +74,7 @@ class _Seen(NamedTuple):
     reduced: Site | None
 
 
-def _print(tensor: Tensor | None) -> list[float] | None:
+def _digest(tensor: Tensor | None) -> list[float] | None:
     """Ranks may add in another order, so this is compared with a tolerance."""
     if tensor is None or not memory.is_readable(tensor) or memory.is_freed(tensor):
         return None
@@ -89,11 +87,11 @@ def _is_sharded(weight: Any) -> bool:
     return any(hasattr(weight, mark) for mark in ("_is_flat_param", "_fsdp_flattened", "ds_id"))
 
 
-def _differ(prints: list[Any], share: float) -> bool:
-    if not all(prints):
-        return any(prints)
-    size = max(each[0] for each in prints)
-    return any(abs(a - b) > share * size for each in prints for a, b in zip(each, prints[0]))
+def _differ(digests: list[Any], share: float) -> bool:
+    if not all(digests):
+        return any(digests)
+    size = max(each[0] for each in digests)
+    return any(abs(a - b) > share * size for each in digests for a, b in zip(each, digests[0]))
 
 
 def _apart(entries: list[Any], field: str, share: float = 1e-6) -> set[int]:
@@ -112,17 +110,15 @@ def _are_shards(entries: list[Any], apart: set[int]) -> bool:
 class RanksDiverge(Check):
     """Weights that part and never meet again are a fault, unless the model is split among ranks."""
 
-    kind, causes, concern = Kind.RANKS, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "The ranks train different models",
         "that the ranks keep the same weights",
         labels={"origin": "skipped"},
     )
-    planted = ()  # It takes two processes.
+    planted: ClassVar = {}  # It takes two processes.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
-        self.peers = facts.peers
+    def prepare(self) -> None:
         self.seen: list[_Seen] = []
         self.wrappers: list[tuple[Any, set[int], Site]] = []
         """Each DDP, the weights that it averages, and where it was made."""
@@ -166,7 +162,7 @@ class RanksDiverge(Check):
             self.is_split = True
         elif call.name == "all_reduce" and (is_large or any(t.dim() > 1 for t in tensors)):
             # A few numbers in a row are taken for metrics, and not for gradients.
-            self.reduced = sites.capture(call.name) if self.facts.ledger.latest else None
+            self.reduced = sites.capture(call.name) if self.ledger.latest else None
 
     def module_left(self, module: Any, args: Any, result: Any) -> None:
         if torch.is_grad_enabled() and module.training and self.peers.is_joined():
@@ -181,20 +177,21 @@ class RanksDiverge(Check):
     def before_step(self, step: Step) -> None:
         if self.peers.is_joined():
             self.before = {
-                "before": [_print(p) for p in step.parameters],
-                "gradients": [_print(p.grad) for p in step.parameters],
+                "before": [_digest(p) for p in step.parameters],
+                "gradients": [_digest(p.grad) for p in step.parameters],
             }
 
     def after_step(self, step: Step) -> None:
         if self.peers.is_joined():
-            after = {"after": [_print(p) for p in step.parameters], "split": self.is_split}
+            after = {"after": [_digest(p) for p in step.parameters], "split": self.is_split}
             self.peers.append(TOPIC, {**self.before, **after})
             self.seen.append(
                 _Seen(step.parameters, step.site, self.entered, dict(self.synced), self.reduced)
             )
             stepped = set(map(id, step.parameters))
             for wrapper, own, _ in self.wrappers:
-                self.synced.pop(id(wrapper) * bool(own & stepped), None)
+                if own & stepped:
+                    self.synced.pop(id(wrapper), None)
             self.reduced = None
 
     def _parted(self) -> Iterator[tuple[_Seen, list[Any], set[int], int]]:
@@ -205,61 +202,55 @@ class RanksDiverge(Check):
             if len({len(entry["after"]) for entry in entries}) == 1 and seen.weights:
                 rounds.setdefault(id(seen.weights[0]), []).append((seen, entries))
         for own in rounds.values():
-            start = next(
-                (n for n, (_, entries) in enumerate(own) if _apart(entries, "after")), None
-            )
-            if start is not None:
-                later = [_apart(entries, "before") for _, entries in own[start + 1 :]]
-                for_good = _apart(own[start][1], "after").intersection(*later)
-                if for_good and later:
-                    yield (*own[start], for_good, len(later) + 1)
+            for start, (seen, entries) in enumerate(own):
+                if apart := _apart(entries, "after"):
+                    later = [_apart(each, "before") for _, each in own[start + 1 :]]
+                    if later and (for_good := apart.intersection(*later)):
+                        yield seen, entries, for_good, len(later) + 1
+                    break
 
     def _cause(self, seen: _Seen, entries: list[Any], apart: set[int]) -> tuple[Cause, str, Any]:
         weight = seen.weights[min(apart)]
         wrapper, _, made = next((w for w in self.wrappers if id(weight) in w[1]), (None, 0, None))
         synced = seen.synced.get(id(wrapper))
-        is_averaged = synced is True or not apart & _apart(entries, "gradients", 1e-3)
-        if is_averaged and apart & _apart(entries, "before"):
+        gradients_agree = not apart & _apart(entries, "gradients", 1e-3)
+        if (synced is True or gradients_agree) and apart & _apart(entries, "before"):
             what = "Their gradients agree, but they differed before the step."
-            return Cause.OTHER_START, what, self.facts.births.site(weight) or seen.site
-        if not apart & _apart(entries, "gradients", 1e-3):
+            return Cause.OTHER_START, what, self.births.site(weight) or seen.site
+        if gradients_agree:
             what = "Their gradients agree, but the step moved them differently."
             return Cause.OTHER_UPDATE, what, seen.site
         if wrapper is not None and synced is None:
-            return (
-                Cause.BYPASSED,
-                "DDP's `forward` did not run for that step.",
-                seen.entered or made,
-            )
+            what = "DDP's `forward` did not run for that step."
+            return Cause.BYPASSED, what, seen.entered or made
         if wrapper is not None and synced is not True:
             what = "The last forward pass of that step ran with DDP's averaging off."
             return Cause.NO_SYNC, what, synced or made
         if wrapper is None and self.wrappers:
-            return Cause.OUTSIDE, "No DDP holds them.", self.facts.births.site(weight) or seen.site
+            return Cause.OUTSIDE, "No DDP holds them.", self.births.site(weight) or seen.site
         return Cause.NOT_AVERAGED, "Their gradients differ at the step.", seen.reduced or seen.site
 
     def _claims(self, is_over: bool) -> Iterator[Claim]:
         for seen, entries, apart, steps in self._parted():
+            if any(map(_is_sharded, seen.weights)):
+                continue
             cause, what, at = self._cause(seen, entries, apart)
             is_split = any(entry["split"] for entry in entries) and cause is not Cause.BYPASSED
             is_split |= cause is Cause.NOT_AVERAGED and _are_shards(entries, apart)
-            is_sharded = any(map(_is_sharded, seen.weights))
             # Local SGD averages the weights after a number of steps.
             may_meet = cause in (Cause.NO_SYNC, Cause.NOT_AVERAGED) and not (
                 is_over or steps >= _LONGEST_ROUND or seen.reduced or self.has_synced
             )
             detail = f"These have differed between the ranks for {steps} steps. {what}"
-            weights = [weakref.ref(seen.weights[n]) for n in sorted(apart)]
-            if not is_sharded:
-                places = {"origin": at, "step": seen.site}
-                yield Claim(self.kind, cause, detail, at, places, weights, is_split or may_meet)
+            weights, meant = [seen.weights[n] for n in sorted(apart)], is_split or may_meet
+            yield self.claim(
+                cause, detail, at, tensors=weights, meant=meant, origin=at, step=seen.site
+            )
 
     def wants_more(self) -> Wish | None:
         latest = list(zip(*self.peers.gather(TOPIC).values()))[-1:]
         is_apart = any(_apart(list(entries), "after") for entries in latest)
-        undecided = (
-            is_apart and not self.is_split and any(claim.meant for claim in self._claims(False))
-        )
+        undecided = is_apart and not self.is_split and any(c.meant for c in self._claims(False))
         return Wish() if undecided else None
 
     def found(self, ending: Ending) -> Iterable[Claim]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Iterable
+from typing import Any, ClassVar, Iterable
 
 import torch
 from torch.optim import lr_scheduler
 
 from gradmatrix.worker.diagnose import sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Step
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.patience import Wish
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
@@ -69,30 +68,26 @@ def _rate(optimizer: Any) -> float:
 class RateRestarted(Check):
     """A schedule that starts again may be meant. It is not if the same training is going on."""
 
-    kind, causes, concern = Kind.RATE, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "The learning rate does not go on from the saved one",
         "the learning rate after a load",
         labels={"used": "loaded", "origin": "scheduler"},
     )
-    planted = (
-        Fault(
-            "Learning rates that restart",
-            """
-                optimizer = SGD([weight], lr=0.1)
-                saved = optimizer.state_dict()
-                saved["param_groups"][0].update(lr=0.01, initial_lr=0.1)
-                optimizer.load_state_dict(saved)
-                torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1 / (1 + n)).last_epoch = 9
-                backward(weight.sum())
-                optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Learning rates that restart": """
+            optimizer = SGD([weight], lr=0.1)
+            saved = optimizer.state_dict()
+            saved["param_groups"][0].update(lr=0.01, initial_lr=0.1)
+            optimizer.load_state_dict(saved)
+            torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1 / (1 + n)).last_epoch = 9
+            backward(weight.sum())
+            optimizer.step()
+        """
+    }
     rehearsed = False  # Making an optimizer imports the compiler.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.schedules: list[_Schedule] = []
         self.loads: dict[int, _Load] = {}
         self.has_loaded = False
@@ -124,8 +119,8 @@ class RateRestarted(Check):
 
     def _claim(self, cause: Cause, detail: str, load: _Load, of: _Schedule, meant: bool) -> None:
         at = of.site if load.reset or cause is Cause.MADE_LATER else load.site
-        places = {"origin": of.site, "used": load.site}
-        self.claims.add(at.lines[:1], Claim(self.kind, cause, detail, at, places, meant=meant))
+        claim = self.claim(cause, detail, at, meant=meant, origin=of.site, used=load.site)
+        self.claims.add(claim.line, claim)
 
     def before_step(self, step: Step) -> None:
         for key, load in list(self.loads.items()):

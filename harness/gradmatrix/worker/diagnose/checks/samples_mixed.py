@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from gradmatrix.worker.diagnose.check import Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.passes import Call, Pass
 from gradmatrix.worker.diagnose.replay import Change, OfPasses, effects, first_with
 from gradmatrix.worker.observe import layers
@@ -88,29 +87,24 @@ class SamplesMixed(OfPasses):
     axis of any input apart, and one that mixes all of them is judged by how it does so.
     """
 
-    kind, causes = Kind.SAMPLES, Cause
     wording = Wording(
         "A sample's output depends on other samples",
         "that samples stay apart",
         labels={"origin": "mixed", "used": "entered"},
     )
-    planted = (
-        Fault(
-            "Samples that are mixed",
-            """
-                first, second = torch.nn.Linear(3, 5), torch.nn.Linear(5, 2)
-                for _ in range(2):
-                    backward(second(first(torch.rand(4, 3)).softmax(0)).sum())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Samples that are mixed": """
+            first, second = torch.nn.Linear(3, 5), torch.nn.Linear(5, 2)
+            for _ in range(2):
+                backward(second(first(torch.rand(4, 3)).softmax(0)).sum())
+        """
+    }
 
     def judge(self, recorded: Pass) -> None:
         found: list[_Mixing] = []
         by_line = {entry.site.lines: entry for entry in reversed(recorded.entries)}
-        for entry in [each for each in recorded.entries if each in by_line.values()][
-            :_MOST_ENTRIES
-        ]:
+        entries = [each for each in recorded.entries if each in by_line.values()]
+        for entry in entries[:_MOST_ENTRIES]:
             for axis in _axes(recorded, entry):
                 assert recorded.head is not None
                 seen = effects(recorded, _changes(entry, axis))
@@ -122,7 +116,7 @@ class SamplesMixed(OfPasses):
                 else:
                     return
         if found:
-            self._claim(recorded, [each for each in found if each.entry is found[0].entry])
+            self._report_mixing(recorded, [each for each in found if each.entry is found[0].entry])
 
     def _mixed_output(self, recorded: Pass, entry: Call, axis: int) -> Call | None:
         """The last layer, or a softmax with which the model ends. The loss may compare samples."""
@@ -138,7 +132,7 @@ class SamplesMixed(OfPasses):
                 return call if ends_model and is_scores else None
         return None
 
-    def _claim(self, recorded: Pass, mixings: list[_Mixing]) -> None:
+    def _report_mixing(self, recorded: Pass, mixings: list[_Mixing]) -> None:
         # The axis of the samples is the one that the output still has.
         kept = [m for m in mixings if m.entry.shape[m.axis] in m.call.results[0].shape[:-1]]
         judged = [self._judged(recorded, each) for each in kept or mixings[:1]]
@@ -148,14 +142,13 @@ class SamplesMixed(OfPasses):
             f"The input has the shape {list(entry.shape)}. From {call.operation.name} on, what "
             f"lies at one index of its dimension {axis} depends on the others."
         )
-        module = call.site.module and call.site.module()
+        module: Any = call.site.module and call.site.module()
         at = call.site
         if cause is Cause.SEQUENCE:
-            at = self.facts.births.setting(at, "batch_first", False) or at
+            at = self.births.setting(at, "batch_first", False) or at
         elif cause is Cause.AXIS and hasattr(module, "dim"):
-            at = self.facts.births.setting(at, "dim", module.dim) or at  # type: ignore[union-attr]
-        places = {"origin": call.site, "used": entry.site}
-        self.claims.add(at.lines[:1], Claim(self.kind, cause, detail, at, places, meant=meant))
+            at = self.births.setting(at, "dim", module.dim) or at
+        self.report(cause, detail, at, meant=meant, origin=call.site, used=entry.site)
 
     def _judged(self, recorded: Pass, mixing: _Mixing) -> tuple[Cause, Call]:
         entry, axis, output = mixing

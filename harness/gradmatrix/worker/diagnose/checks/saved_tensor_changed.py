@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import ClassVar, Sequence
 
 from gradmatrix.worker.diagnose import operations
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.records import Keeper, Saved
 from gradmatrix.worker.diagnose.tape import UNSEEN_WRITE
 
@@ -35,11 +35,7 @@ class Cause(Causes):
         "A write to a slice counts against the whole tensor. Build the result with `torch.stack`, "
         "`torch.cat` or `torch.where`, or give the saving line a `.clone()` of its input.",
     )
-    STEP = (
-        "step",
-        "step_between_backwards",
-        _STEP,
-    )
+    STEP = ("step", "step_between_backwards", _STEP)
     UNCOUNTED_STEP = (
         "uncounted-step",
         "fused_step_between_backwards",
@@ -62,11 +58,7 @@ class Cause(Causes):
         "The tensor shares its memory with a numpy array. Copy it: `torch.tensor(array)` for "
         "`from_numpy` or `as_tensor`, and `.numpy().copy()` the other way.",
     )
-    FOREACH = (
-        "foreach",
-        "foreach_inplace_no_version_bump",
-        f"{_AFTER}.",
-    )
+    FOREACH = ("foreach", "foreach_inplace_no_version_bump", f"{_AFTER}.")
     MAX_NORM = (
         "max-norm",
         "embedding_max_norm",
@@ -158,49 +150,38 @@ class Square(torch.autograd.Function):
     def backward(ctx, gradient):
         return 2 * ctx.saved_tensors[0] * gradient
 """
-_CHECKPOINT = "checkpoint(torch.sin, hidden, use_reentrant=False, preserve_rng_state=False)"
+_IN_OPERATION = _OVERWRITE.format("hidden.sin()")
+_IN_FUNCTION = _SQUARE + _OVERWRITE.format("Square.apply(hidden)")
+_IN_CHECKPOINT = "from torch.utils.checkpoint import checkpoint" + _OVERWRITE.format(
+    "checkpoint(torch.sin, hidden, use_reentrant=False, preserve_rng_state=False)"
+)
 
 
 class SavedTensorChanged(Check):
     """Names the line that saved a tensor, and the line that then wrote to it."""
 
-    kind, causes, concern = Kind.CHANGED, Cause, Concern.GRAPH
+    concern = Concern.GRAPH
     wording = Wording(
         "A tensor was changed after it was saved for backward",
         "changes to saved tensors",
         always=("saved", "mutated"),
     )
-    planted = (
-        Fault(
-            "Silent changes to tensors that torch's operations save",
-            _OVERWRITE.format("hidden.sin()"),
-        ),
-        Fault(
-            "Silent changes to tensors that a custom Function saves",
-            _SQUARE + _OVERWRITE.format("Square.apply(hidden)"),
-        ),
-        Fault(
-            "Silent changes to tensors that a checkpoint reads",
-            "from torch.utils.checkpoint import checkpoint" + _OVERWRITE.format(_CHECKPOINT),
-        ),
-    )
+    planted: ClassVar = {
+        "Silent changes to tensors that torch's operations save": _IN_OPERATION,
+        "Silent changes to tensors that a custom Function saves": _IN_FUNCTION,
+        "Silent changes to tensors that a checkpoint reads": _IN_CHECKPOINT,
+    }
 
     def after_backward(self, backward: Backward) -> None:
         survey, site, names = backward.survey, backward.site, self.facts.supervisor.names
         if error := survey.untraced:
-            claim = Claim(self.kind, Cause.UNSEEN, "", site, {"backward": site}, error=error)
+            claim = self.claim(Cause.UNSEEN, "", site, error=error, backward=site)
             self.claims.add(site.lines, claim, names)
         for damage in (each for each in survey.damage if each.carried is None):
             saved = damage.saved
-            claim = Claim(
-                self.kind,
-                _cause(saved),
-                "",
-                self.facts.births.setting(saved.write, "inplace", True),
-                {"mutated": saved.write, "saved": saved.site, "backward": site},
-                error=damage.error,
-                subjects=damage.subjects,
-            )
+            at = self.births.setting(saved.write, "inplace", True)
+            claim = self.claim(_cause(saved), "", at, error=damage.error, subjects=damage.subjects)
+            claim = claim.with_places(mutated=saved.write, saved=saved.site, backward=site)
             self.claims.add(damage.line, claim, names)
 
     def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import collections
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, operations, sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Check, Concern
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.observe import layers
@@ -31,28 +31,24 @@ class Cause(Causes):
 class StaleStatistics(Check):
     """Finds a BatchNorm that is evaluated with its first statistics and with updated weights."""
 
-    kind, causes, concern = Kind.STALE, Cause, Concern.LOOP
+    concern = Concern.LOOP
     wording = Wording(
         "A copy of the model has new weights and its first BatchNorm statistics",
         "that copies of a model follow its statistics",
         labels={"mutated": "updated"},
     )
-    planted = (
-        Fault(
-            "Statistics that a copy lacks",
-            """
-                model, copy = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2).eval()
-                for _ in range(2):
-                    backward(model(torch.ones(3, 2)).sum())
-                    copy.weight.data.copy_(model.weight.data)
-                copy(torch.ones(3, 2))
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Statistics that a copy lacks": """
+            model, copy = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2).eval()
+            for _ in range(2):
+                backward(model(torch.ones(3, 2)).sum())
+                copy.weight.data.copy_(model.weight.data)
+            copy(torch.ones(3, 2))
+        """
+    }
     rehearsed = False  # BatchNorm starts torch's threads, after which a forked child hangs.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.updates: collections.Counter[int] = collections.Counter()
         """How often the script has written to each vector since training began, by storage."""
         self.sites: dict[int, Site] = {}
@@ -65,11 +61,10 @@ class StaleStatistics(Check):
         elif targets and self.sizes and not self.facts.running():
             if operation.name == operations.SET_DATA:
                 self.updates[memory.key(targets[0])] += 1
-            vectors = [t for t in targets if t.dim() == 1 and t.numel() in self.sizes]
-            site = sites.capture(operation.name) if vectors else None
-            for key in map(memory.key, vectors):
-                self.updates[key] += 1
-                self.sites[key] = site  # type: ignore[assignment]
+            vectors = [memory.key(t) for t in targets if t.dim() == 1 and t.numel() in self.sizes]
+            if vectors:
+                self.updates.update(vectors)
+                self.sites.update(dict.fromkeys(vectors, sites.capture(operation.name)))
 
     def _normalising(self, operation: Operation) -> None:
         named = layers.norm_arguments(operation.args, operation.kwargs)
@@ -81,10 +76,9 @@ class StaleStatistics(Check):
             return
         key = memory.key(weight)
         follows = self.updates[key] > 1 and key in self.sites
-        if not follows or self.claims or self.facts.ledger.accounts.get(weight):
+        if not follows or self.claims or self.ledger.accounts.get(weight):
             return
         if not memory.is_nonzero(mean) and torch.equal(variance, torch.ones_like(variance)):
             detail = "Its weights are updated here, and its means are still 0 and variances 1."
-            site = self.sites[key]
-            places = {"mutated": site, "used": sites.capture(operation.name)}
-            self.claims.add(None, Claim(self.kind, Cause.NOT_COPIED, detail, site, places))
+            site, used = self.sites[key], sites.capture(operation.name)
+            self.report(Cause.NOT_COPIED, detail, site, mutated=site, used=used)

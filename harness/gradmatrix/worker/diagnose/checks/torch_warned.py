@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import warnings
-from typing import Any, Iterable, Sequence
+from typing import Any, ClassVar, Iterable, Sequence
 
 from gradmatrix.worker.diagnose import sites
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.spies import Call, Spy
+from gradmatrix.worker.diagnose.text import clipped
 
 _OF_TRAINING = re.compile(
     r"grad|backward|optimizer|scheduler|learning rate|target size|softmax|dropout|batchmean|"
@@ -43,15 +43,14 @@ class Cause(Causes):
 class TorchWarned(Check):
     """Hears torch's Python warnings whatever the filters are, and any other that is shown."""
 
-    kind, causes, concern = Kind.WARNED, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "torch warned about this line", "torch's own warnings", silence="only warned."
     )
-    planted = (Fault("torch's warnings", "torch.optim.SGD([weight, weight], lr=0.1)"),)
+    planted: ClassVar = {"torch's warnings": "torch.optim.SGD([weight, weight], lr=0.1)"}
     rehearsed = False  # Making an optimizer imports the compiler.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.is_scaled = False
 
     def spies(self) -> Iterable[Spy]:
@@ -67,8 +66,8 @@ class TorchWarned(Check):
         cause = next((each for words, each in known.items() if words in text), Cause.OTHER)
         # A GradScaler skips its first steps, and a library may wind a scheduler forward.
         excused = cause is Cause.SCHEDULER and (self.is_scaled or site.library is not None)
-        detail = f"torch warned: {text[:_LONGEST]}{' [cut]' * (len(text) > _LONGEST)}"
-        claim = Claim(self.kind, cause, detail, site, {}, meant=cause is Cause.OTHER or excused)
+        detail = f"torch warned: {clipped(text, _LONGEST)}"
+        claim = self.claim(cause, detail, site, meant=cause is Cause.OTHER or excused)
         if site.lines:
             self.claims.setdefault((text[:40], site.lines[:1]), claim)
 
@@ -83,4 +82,4 @@ class TorchWarned(Check):
     def follows(self, claim: Claim, certain: Sequence[Claim]) -> bool:
         """A check that knows the cause says it better."""
         places = (site for c in certain if c.kind is not self.kind for site in c.places.values())
-        return claim.at is not None and any(s and s.lines[:1] == claim.at.lines[:1] for s in places)
+        return any(site and site.lines[:1] == claim.line for site in places)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Iterator
+from typing import Any, ClassVar, Iterable, Iterator
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import sites
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault, Step
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Step
 from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.patience import Wish, lines_with
 from gradmatrix.worker.diagnose.sites import Site
@@ -48,29 +47,25 @@ class _EvalPeriod:
 class TrainedInEval(Check):
     """Eval mode is meant if training follows it directly, and is left over if it served a test."""
 
-    kind, causes, concern = Kind.IN_EVAL, Cause, Concern.LOOP
+    concern = Concern.LOOP
     wording = Wording(
         "The model is trained in eval mode",
         "that training stays in training mode",
         labels={"origin": "switched"},
     )
-    planted = (
-        Fault(
-            "Training in eval mode",
-            """
-                model = torch.nn.Sequential(torch.nn.Dropout())
-                model.weight, optimizer = weight, SGD([weight], lr=0.1)
-                model.train().eval()(torch.ones(2))
-                for _ in range(3):
-                    optimizer.zero_grad()
-                    backward(model(weight).sum())
-                    optimizer.step()
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Training in eval mode": """
+            model = torch.nn.Sequential(torch.nn.Dropout())
+            model.weight, optimizer = weight, SGD([weight], lr=0.1)
+            model.train().eval()(torch.ones(2))
+            for _ in range(3):
+                optimizer.zero_grad()
+                backward(model(weight).sum())
+                optimizer.step()
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.periods: dict[int, _EvalPeriod] = {}
         self.ended: list[_EvalPeriod] = []
         self.trained: set[int] = set()
@@ -86,14 +81,16 @@ class TrainedInEval(Check):
         if to_training and call.is_outermost:
             self.trained.add(id(module))
         if to_training and id(module) in self.periods:
-            self.ended += [each for each in [self.periods.pop(id(module))] if each.idle[2:]]
+            period = self.periods.pop(id(module))
+            if period.idle[2:]:
+                self.ended.append(period)
         elif not to_training and module.training and call.is_outermost:
             known = not self.trained.isdisjoint(map(id, (module, *module.parameters())))
             members = set(map(id, module.modules()))
             self.periods[id(module)] = _EvalPeriod(module, sites.capture("eval"), members, known)
 
     def module_left(self, module: Any, args: Any, result: Any) -> None:
-        steps = self.facts.ledger.steps if self.evaluated_at is None else 0
+        steps = self.ledger.steps if self.evaluated_at is None else 0
         if steps and not self.facts.running() and not (module.training and torch.is_grad_enabled()):
             self.evaluated_at = steps
 
@@ -114,8 +111,10 @@ class TrainedInEval(Check):
 
     def wants_more(self) -> Wish | None:
         if self.evaluated_at is not None:
-            return Wish() if self.facts.ledger.steps < self.evaluated_at + _STEPS_AFTER else None
-        signs = r"\.eval\(|set_grad_enabled" + r"|no_grad|inference_mode" * self.has_modes
+            return Wish() if self.ledger.steps < self.evaluated_at + _STEPS_AFTER else None
+        signs = r"\.eval\(|set_grad_enabled"
+        if self.has_modes:
+            signs += "|no_grad|inference_mode"
         return Wish() if lines_with(signs) else None
 
     def found(self, ending: Ending) -> Iterator[Claim]:
@@ -126,9 +125,10 @@ class TrainedInEval(Check):
                 f"After this switch, {len(period.idle) - 1} steps were taken with dropout off or "
                 "with BatchNorm's statistics frozen."
             )
-            places = {"origin": period.site, "step": period.step}
-            meant = not (served_a_test and period.was_training)
-            yield Claim(self.kind, Cause.LEFT_IN_EVAL, detail, period.site, places, meant=meant)
+            at, meant = period.site, not (served_a_test and period.was_training)
+            yield self.claim(
+                Cause.LEFT_IN_EVAL, detail, at, meant=meant, origin=at, step=period.step
+            )
 
     def has_run(self, ending: Ending) -> bool:
         return ending.steps > 1

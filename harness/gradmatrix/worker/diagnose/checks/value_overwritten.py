@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from types import FrameType
-from typing import Iterator
+from typing import ClassVar, Iterator
 
 import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites, source
-from gradmatrix.worker.diagnose.check import Backward, Check, Concern, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Backward, Check, Concern
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.records import record_of
 from gradmatrix.worker.diagnose.sites import Site
@@ -58,24 +57,20 @@ def _holding(frame: FrameType, tensor: Tensor, names: frozenset[str]) -> Iterato
 class ValueOverwritten(Check):
     """Remembers which variables held a tensor when it was written to, and sees who reads them."""
 
-    kind, causes, concern = Kind.OVERWRITTEN, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording(
         "A value was changed in place before another branch read it",
         "changes to values that a branch still reads",
     )
-    planted = (
-        Fault(
-            "Changes to values that a branch still reads",
-            """
-                hidden = weight - 2
-                branch = torch.nn.functional.relu(hidden, inplace=True)
-                backward((2 * branch + hidden).sum())
-            """,
-        ),
-    )
+    planted: ClassVar = {
+        "Changes to values that a branch still reads": """
+            hidden = weight - 2
+            branch = torch.nn.functional.relu(hidden, inplace=True)
+            backward((2 * branch + hidden).sum())
+        """
+    }
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.writes: Tags[_Write] = Tags()
 
     def writing(self, operation: Operation, targets: list[Tensor]) -> None:
@@ -88,10 +83,8 @@ class ValueOverwritten(Check):
             if held := frozenset(_holding(frame, target, names)):
                 found[id(frame)] = (frame.f_lineno, held)
         if found and not self.writes.get(target):
-            self.writes.set(
-                target,
-                _Write(sites.capture(operation.name), found, memory.checksum(target.detach())),
-            )
+            checksum = memory.checksum(target.detach())
+            self.writes.set(target, _Write(sites.capture(operation.name), found, checksum))
 
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         for tensor in inputs if self.writes else ():
@@ -105,15 +98,15 @@ class ValueOverwritten(Check):
                 write.readers += 1
                 if name := self._misread(write, tensor):
                     detail = f"`{name}` was changed in place, and is then read as if it were not."
-                    at = self.facts.births.setting(write.site, "inplace", True)
-                    found = {"mutated": write.site, "used": record.site}
-                    record.marks[self.kind] = Claim(self.kind, Cause.BRANCH, detail, at, found)
+                    at = self.births.setting(write.site, "inplace", True)
+                    record.marks[self.kind] = self.claim(
+                        Cause.BRANCH, detail, at, mutated=write.site, used=record.site
+                    )
 
     def before_backward(self, backward: Backward) -> None:
         """The misreading matters only if it reaches a loss."""
-        for record in backward.graph.records:
-            if claim := record.marks.get(self.kind):
-                self.claims.add(claim.places["mutated"].lines[:1], claim)
+        for claim in self.marks(backward.graph.records):
+            self.claims.add(claim.places["mutated"].lines[:1], claim)
 
     def _misread(self, write: _Write, tensor: Tensor) -> str | None:
         for frame in places.user_frames():

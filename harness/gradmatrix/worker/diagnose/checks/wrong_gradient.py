@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Iterator, Tuple
+from typing import Any, Callable, ClassVar, Iterator, Tuple
 
 from gradmatrix.worker.calls import functions, layout, naming, objects, soundness
 from gradmatrix.worker.calls.layout import Probe
@@ -26,10 +26,9 @@ from gradmatrix.worker.calls.recorder import Recorder
 from gradmatrix.worker.calls.soundness import Verdict
 from gradmatrix.worker.calls.subject import Replay
 from gradmatrix.worker.diagnose import memory, sites, source
-from gradmatrix.worker.diagnose.check import Check, Concern, Ending, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.facts import Facts
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Check, Concern, Ending
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.sites import Lines, Site
 from gradmatrix.worker.drafts import calls, saving
@@ -114,29 +113,25 @@ def _use_of(probe: Probe) -> Use:
 class WrongGradient(Check):
     """Records calls while the script runs, and replays them when the session asks it to."""
 
-    kind, causes, concern = Kind.WRONG, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording("A gradient disagrees with finite differences", labels={"origin": "called"})
-    planted = (
-        Fault(
-            "Wrong derivatives",
-            """
-                class Double(torch.autograd.Function):
-                    @staticmethod
-                    def forward(ctx, x):
-                        return 2 * x
+    planted: ClassVar = {
+        "Wrong derivatives": """
+            class Double(torch.autograd.Function):
+                @staticmethod
+                def forward(ctx, x):
+                    return 2 * x
 
-                    @staticmethod
-                    def backward(ctx, gradient):
-                        return 3 * gradient
+                @staticmethod
+                def backward(ctx, gradient):
+                    return 3 * gradient
 
-                backward(Double.apply(weight).sum())
-            """,
-        ),
-    )
+            backward(Double.apply(weight).sum())
+        """
+    }
     rehearsed = False  # It needs a real backward pass.
 
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts)
+    def prepare(self) -> None:
         self.everything = False
         """Whether to check every call, and not only the user's own custom Functions."""
         self.drafts: Path | None = None
@@ -226,21 +221,19 @@ class WrongGradient(Check):
         if isinstance(verdict, str):
             self.open[use] = verdict
             # One of torch's own calls has been looked at, even if it lies on a kink.
-            self.answered.update([use] if verdict is _UNDECIDED and not cls else [])
+            if verdict is _UNDECIDED and not cls:
+                self.answered.add(use)
             return
         self.answered.add(use)
         self.decided += 1
-        if verdict.detail:
-            cause = Cause.PRECISION if verdict.by_precision else Cause.DEFECT
-            self.claims[use] = Claim(
-                Kind.WRONG,
-                Cause.FUNCTION_GRADIENT if cls else cause,
-                verdict.detail,
-                (cls and source.of_backward(cls)) or site,
-                {"origin": site},
-                meant=verdict.meant,
-            )
-        if verdict.detail and self.drafts and not verdict.meant:
+        if not verdict.detail:
+            return
+        if cls:
+            cause, at = Cause.FUNCTION_GRADIENT, source.of_backward(cls) or site
+        else:
+            cause, at = Cause.PRECISION if verdict.by_precision else Cause.DEFECT, site
+        self.claims[use] = self.claim(cause, verdict.detail, at, meant=verdict.meant, origin=site)
+        if self.drafts and not verdict.meant:
             function, folder = self.functions[name], self.drafts
             title = cls.__name__ if cls else naming.name_of(function)
             draft = partial(

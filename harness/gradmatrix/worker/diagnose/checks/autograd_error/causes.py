@@ -1,23 +1,16 @@
-"""The causes of autograd's errors, and what the tracing of every error shares."""
+"""The causes of autograd's errors, and the words by which its messages are known."""
 
 from __future__ import annotations
 
 import re
-import weakref
-from typing import Iterable
 
-from torch import Tensor
-
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind
-from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.diagnose.claims import Causes
 
 OF_AUTOGRAD = re.compile(
     r"requires?[ _]grad|grad_fn|autograd|gradient|differentia|\bleaf\b|\bbackward"
     r"|[Ii]nference (tensor|mode)"
     r"|unscale_|inf checks|[Gg]rad[Ss]caler|view was created|is a view and|\bgrad\b|derivative"
 )
-NO_GRAPH = "The result has no graph, so there is nothing to differentiate."
 
 
 class Cause(Causes):
@@ -139,14 +132,3 @@ class Cause(Causes):
         "The cause could not be traced further than this line. `gradmatrix explain` lists the "
         "known causes of torch's message.",
     )
-
-
-def error_claim(
-    cause: Causes,
-    detail: str,
-    at: Site | None,
-    tensors: Iterable[Tensor] = (),
-    **found: Site | None,
-) -> Claim:
-    kind = Kind.CUT if detail == NO_GRAPH else Kind.ERROR
-    return Claim(kind, cause, detail, at, found, [weakref.ref(t) for t in tensors])

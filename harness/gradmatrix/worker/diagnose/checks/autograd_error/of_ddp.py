@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from gradmatrix.worker.diagnose.checks.autograd_error.causes import Cause, error_claim
+from gradmatrix.worker.diagnose.check import Check
+from gradmatrix.worker.diagnose.checks.autograd_error.causes import Cause
 from gradmatrix.worker.diagnose.claims import Claim
 from gradmatrix.worker.diagnose.collectives import DDP
-from gradmatrix.worker.diagnose.facts import Facts
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.observe import steps
 
@@ -31,25 +31,22 @@ _BY_MESSAGE = {
 }
 
 
-def _waited(facts: Facts, site: Site) -> Claim:
-    ledger = facts.ledger
-    last = ledger.latest
+def _waited(check: Check) -> Claim:
+    ledger, last = check.ledger, check.ledger.latest
     waited = [
         p
         for ddp in steps.instances(DDP)[:1]
         for p in ddp.parameters()
         if p.requires_grad and getattr(ledger.accounts.get(p), "latest", None) is not last
     ]
-    made = facts.births.site(waited[0]) if waited else None
+    made = check.births.site(waited[0]) if waited else None
     detail = "DistributedDataParallel waited for gradients that backward did not give."
-    backward = last.site if last else None
-    return error_claim(
-        Cause.DDP_WAITED, detail, made, waited, origin=made, backward=backward, failed=site
-    )
+    claim = check.claim(Cause.DDP_WAITED, detail, made, tensors=waited, origin=made)
+    return claim.with_places(backward=last.site if last else None)
 
 
-def cause(facts: Facts, text: str, site: Site) -> Claim | None:
+def cause(check: Check, text: str, site: Site) -> Claim | None:
     if "finished reduction" in text:
-        return _waited(facts, site)
+        return _waited(check)
     known = (each for pattern, each in _BY_MESSAGE.items() if re.search(pattern, text))
-    return next((error_claim(found, detail, site, failed=site) for found, detail in known), None)
+    return next((check.claim(found, detail, site) for found, detail in known), None)
