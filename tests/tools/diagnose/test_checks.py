@@ -51,6 +51,13 @@ for sign in (-1, 1):
             (sign * weight.sum()).backward()
     found.append(" ".join(str(seen).split()))
 """
+READ_RANKS = """
+import os
+from gradmatrix.worker.diagnose import peers
+
+os.environ[peers.ROOT] = {folder!r}
+found = peers.Peers().read(peers.STATUS)
+"""
 
 
 @pytest.fixture
@@ -100,6 +107,14 @@ def test_a_check_that_sees_nothing_is_known_before_the_watch(run):
     deaf = "CHECKS['not-finite'].after_backward = lambda *_: None\nfound = blind_spots()"
     ((kind, what),) = run(deaf, "2.16")
     assert kind == "not-finite" and "was not found" in what
+
+
+def test_a_parent_reads_the_ranks_that_were_started_last(run, tmp_path):
+    for number in range(11):
+        folder = tmp_path / f"ranks-{number}" / "0"
+        folder.mkdir(parents=True)
+        (folder / "status").write_text(f"{number}\n")
+    assert run(READ_RANKS.format(folder=str(tmp_path)), "1.4") == {"0": [10]}
 
 
 @pytest.mark.parametrize("release", tiered("1.4", "2.16"))

@@ -51,8 +51,9 @@ class Peers:
 
     def _folders(self) -> list[Path]:
         """A process that is no rank reads those of the last ranks that were started."""
-        groups = sorted(Path(os.environ[ROOT]).glob("ranks-*")) if ROOT in os.environ else []
-        group = self._group if self.is_joined() else next(reversed(groups), None)
+        groups = Path(os.environ[ROOT]).glob("ranks-*") if ROOT in os.environ else ()
+        latest = max(groups, key=lambda each: int(each.name.partition("-")[2]), default=None)
+        group = self._group if self.is_joined() else latest
         return list(group.iterdir()) if group else []
 
     def read(self, topic: str) -> dict[int, list[Any]]:
