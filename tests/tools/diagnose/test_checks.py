@@ -11,21 +11,23 @@ from gradmatrix.watch import Kind
 from support import ROOT, tiered
 
 CAUSES = """
-for check in CHECKS.values():
-    found += [(cause.value, cause.lesson, cause.fix) for cause in check.causes]
+from gradmatrix.worker.diagnose.claims import Causes
+
+for causes in Causes.__subclasses__():
+    found += [(cause.value, cause.lesson, cause.fix) for cause in causes]
 """
 PLANTED = """
 for kind, check in CHECKS.items():
-    for fault in check.planted:
+    for script in check.planted.values():
         with suppress(RuntimeError), watch(quiet=True) as seen:
-            perform(fault.script, torch.autograd.backward, torch.optim.SGD)
+            perform(script, torch.autograd.backward, torch.optim.SGD)
         left = [each for each in seen.diagnosis.unchecked if "torch.compile" not in each.what]
         found.append((kind, [each.kind for each in seen.findings], left))
 """
 NEW_CHECK = """
-from gradmatrix.worker.diagnose.check import Check, Concern, Fault
-from gradmatrix.worker.diagnose.claims import Causes, Claim
-from gradmatrix.worker.diagnose.findings import Kind, Wording
+from gradmatrix.worker.diagnose.check import Check, Concern
+from gradmatrix.worker.diagnose.claims import Causes
+from gradmatrix.worker.diagnose.findings import Wording
 
 
 class Cause(Causes):
@@ -33,14 +35,13 @@ class Cause(Causes):
 
 
 class NegativeLoss(Check):
-    kind, causes, concern = Kind.NEGATIVE, Cause, Concern.VALUES
+    concern = Concern.VALUES
     wording = Wording("The loss is negative", "that the loss is positive")
-    planted = (Fault("Negative losses", "backward(-weight.sum())"),)
+    planted = {"Negative losses": "backward(-weight.sum())"}
 
     def before_backward(self, backward):
         if backward.call.outputs[0].item() < 0:
-            claim = Claim(self.kind, Cause.SIGN, "", backward.site, {})
-            self.claims.add(backward.site.lines, claim)
+            self.report(Cause.SIGN, "", backward.site)
 """
 WITH_NEW_CHECK = """
 weight = torch.ones(2, requires_grad=True)
@@ -49,6 +50,13 @@ for sign in (-1, 1):
         for _ in range(3):
             (sign * weight.sum()).backward()
     found.append(" ".join(str(seen).split()))
+"""
+READ_RANKS = """
+import os
+from gradmatrix.worker.diagnose import peers
+
+os.environ[peers.ROOT] = {folder!r}
+found = peers.Peers().read(peers.STATUS)
 """
 
 
@@ -74,7 +82,7 @@ def run(python_of, tmp_path):
 
 def test_every_cause_has_its_own_name_a_fix_and_a_lesson_that_exists(run):
     names, lessons, fixes = zip(*run(CAUSES, "1.4"), strict=True)
-    assert len(set(names)) == len(names) and all(fixes)
+    assert len(set(names)) == len(names) > len(Kind) and all(fixes)
     assert set(lessons) <= {None, *(path.stem for path in selection.corpus_paths())}
 
 
@@ -99,6 +107,14 @@ def test_a_check_that_sees_nothing_is_known_before_the_watch(run):
     deaf = "CHECKS['not-finite'].after_backward = lambda *_: None\nfound = blind_spots()"
     ((kind, what),) = run(deaf, "2.16")
     assert kind == "not-finite" and "was not found" in what
+
+
+def test_a_parent_reads_the_ranks_that_were_started_last(run, tmp_path):
+    for number in range(11):
+        folder = tmp_path / f"ranks-{number}" / "0"
+        folder.mkdir(parents=True)
+        (folder / "status").write_text(f"{number}\n")
+    assert run(READ_RANKS.format(folder=str(tmp_path)), "1.4") == {"0": [10]}
 
 
 @pytest.mark.parametrize("release", tiered("1.4", "2.16"))
