@@ -343,10 +343,9 @@ os.dup2(ours, 0)
 processes = types.ModuleType("processes")
 exec(pathlib.Path(sys.argv[1]).read_text(), vars(processes))
 del processes.select
-abandoned = processes.abandonment()
-print(abandoned(), threading.active_count())
+print(processes.is_abandoned(), threading.active_count())
 os.close(controllers)
-print(abandoned())
+print(processes.is_abandoned())
 """
 
 

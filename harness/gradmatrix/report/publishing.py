@@ -12,7 +12,6 @@ from packaging.version import Version
 from gradmatrix import results
 from gradmatrix.corpus import modes
 from gradmatrix.corpus.case import Case
-from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError
 from gradmatrix.files import some, write_atomically
 from gradmatrix.locations import REPORTS
@@ -99,19 +98,6 @@ def due_modes(torch: str) -> list[str]:
     later = {v.release[:2] for _, v in sweeps.published_paths() if v.release[:2] > minor}
     due = (m for m in MODES if len(later) < _NEWEST.get(m, math.inf) or minor == _ALWAYS_COMPILED)
     return [mode for mode in due if modes.is_offered(mode, torch)]
-
-
-def stale_operators(torch: str, device: str, mode: str) -> dict[str, Operator]:
-    known, table = sweeps.kept_in(REPORTS, torch, device, mode), modes.table(mode)
-    current = known.current(table) if known else {}
-    return {name: each for name, each in table.items() if name not in current}
-
-
-def lacking_checks(torch: str, device: str, mode: str) -> Sweep | None:
-    """The published results that need only the checks which have been added since."""
-    known = sweeps.kept_in(REPORTS, torch, device, mode)
-    lacking = known.lacking_checks(modes.table(mode)) if known else {}
-    return known.having(lacking) if known and lacking else None
 
 
 def add_sweep(sweep: Sweep) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradmatrix.corpus import reviews
-from gradmatrix.corpus.reviews import Review, Status
+from gradmatrix.corpus.reviews import Review
 from gradmatrix.results.sweeps import Failure, Form, Sweep
 from gradmatrix.worker.probes.probe import Outcome
 
@@ -55,9 +55,3 @@ def of_operator(sweep: Sweep, operator: str) -> list[Finding]:
 def of_sweep(sweep: Sweep) -> Iterator[Finding]:
     for operator in sweep.operators:
         yield from of_operator(sweep, operator)
-
-
-def doubtful(sweep: Sweep) -> set[str]:
-    """The operators that carry an artifact or an unreviewed finding."""
-    statuses = (Status.ARTIFACT, Status.UNREVIEWED)
-    return {finding.operator for finding in of_sweep(sweep) if finding.review.status in statuses}

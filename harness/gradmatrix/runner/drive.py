@@ -13,6 +13,8 @@ from subprocess import PIPE
 import psutil
 
 from gradmatrix.errors import UnavailableError
+from gradmatrix.results import Environment
+from gradmatrix.runner import gpu, processor
 from gradmatrix.runner.process import Ceiling, is_too_long, last_words, started
 from gradmatrix.sizes import GB
 from gradmatrix.worker import BOOT
@@ -86,3 +88,10 @@ def of_kind(
                 f"its worker ended with status {status}{f' ({said})' if said else ''}. "
                 "Check that `import torch` works there, then run again: what is finished is kept."
             )
+
+
+def environment_of(event: Record, device: str) -> Environment:
+    """What a worker says of its environment, together with this machine's processor and driver."""
+    gpus = gpu.visible() if device == "cuda" else None
+    driver = gpus.driver if gpus else None
+    return Environment(**event["environment"], driver=driver, processor=processor.name())

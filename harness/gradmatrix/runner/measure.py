@@ -21,7 +21,7 @@ from gradmatrix.observation import Observation, Outcome
 from gradmatrix.releases import build, layers
 from gradmatrix.releases.uv import UvError
 from gradmatrix.results import FORMAT, CaseRecord, Cell, Environment, Pool, Sheet, renewal
-from gradmatrix.runner import cache, drive, gpu, processor
+from gradmatrix.runner import cache, drive, gpu
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.targets import Target
 from gradmatrix.verdict import judge
@@ -167,9 +167,7 @@ def _accept_control(column: Column, event: Record) -> None:
             raise UnavailableError(f"a trivial backward pass fails there ({cause}).")
         column.give_up(f"{column.device} cannot be used: {cause}")
         return
-    gpus = gpu.visible() if column.device == "cuda" else None
-    driver = gpus.driver if gpus else None
-    column.here = Environment(**event["environment"], driver=driver, processor=processor.name())
+    column.here = drive.environment_of(event, column.device)
     column.environment = column.here.joined(column.resumed)
     if column.resumed and not column.resumed.is_like(column.here):
         raise GradmatrixError(

@@ -14,9 +14,9 @@ import msgspec
 from gradmatrix.corpus import modes
 from gradmatrix.corpus.operators import Operator
 from gradmatrix.errors import GradmatrixError, UnavailableError
-from gradmatrix.results import FORMAT, Environment, sweeps
+from gradmatrix.results import FORMAT, sweeps
 from gradmatrix.results.sweeps import Failure, Form, Sweep, Swept
-from gradmatrix.runner import cache, drive, gpu, processor, supply
+from gradmatrix.runner import cache, drive, gpu, supply
 from gradmatrix.runner.request import Request
 from gradmatrix.runner.supply import Progress
 from gradmatrix.runner.targets import Target
@@ -114,10 +114,8 @@ def measure(
     missing = {name: each.forms for name, each in operators.items() if name not in done}
     if sweep and not missing:
         return sweep.having(done)
-    gpus = gpu.visible() if device == "cuda" else None
     if reason := gpu.why_not(device, isinstance(target.source, Path)):
         raise UnavailableError(f"{subject}: {reason}")
-    driver = gpus.driver if gpus else None
     work = {"device": device, "mode": mode, "settings": asdict(settings), "operators": missing}
     known = {n: _known(n, each) for n, each in partly.items() if _is_lasting(each)}
     job = msgspec.json.encode({**work, "known": known})
@@ -135,8 +133,7 @@ def measure(
                     if "unavailable" in event:
                         raise UnavailableError(event["unavailable"])
                     if "environment" in event:
-                        here = {**event["environment"], "driver": driver}
-                        found = Environment(**here, processor=processor.name())
+                        found = drive.environment_of(event, device)
                         if earlier and not earlier.environment.is_like(found):
                             raise GradmatrixError(
                                 f"the earlier sweep of {subject} comes from another build, GPU or "

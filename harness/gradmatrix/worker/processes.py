@@ -10,7 +10,7 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Iterable
 
 if sys.platform == "linux":
     import resource
@@ -45,7 +45,8 @@ def limit_memory(budget: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _is_input_closed() -> bool:
+def is_abandoned() -> bool:
+    """Whether the controller is gone. It holds our standard input open while it lives."""
     if sys.platform == "win32":
         # Never a waiting read: a child that inherits the pipe would hang as Python starts.
         # https://github.com/python/cpython/issues/78961
@@ -55,11 +56,6 @@ def _is_input_closed() -> bool:
             return True
         return False
     return bool(select.select([0], [], [], 0)[0])
-
-
-def abandonment() -> Callable[[], bool]:
-    """A test for whether the controller is gone: it holds our standard input."""
-    return _is_input_closed
 
 
 def kill_group(pid: int) -> None:

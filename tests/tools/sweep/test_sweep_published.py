@@ -76,7 +76,9 @@ def test_every_check_has_words_and_none_names_an_operator():
 
 def test_few_findings_are_in_doubt_and_every_review_is_of_some_finding(published):
     latest = list(published.values())[-1]
-    assert len(findings.doubtful(latest)) <= 0.05 * len(TABLE)
+    in_doubt = (Status.ARTIFACT, Status.UNREVIEWED)
+    doubtful = {f.operator for f in findings.of_sweep(latest) if f.review.status in in_doubt}
+    assert len(doubtful) <= 0.05 * len(TABLE)
     every = [*published.values(), *sweeps.published(modes=MODES)]
     used = {(f.operator, f.review) for s in every for f in findings.of_sweep(s)}
     cases = {"", *(path.stem for path in selection.corpus_paths())}

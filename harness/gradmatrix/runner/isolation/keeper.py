@@ -40,7 +40,6 @@ def _supervise(plan: Plan, coverage: Coverage) -> None:
     _answer(coverage)
     if not (line := sys.stdin.buffer.readline()):
         return
-    abandoned = processes.abandonment()
     processes.adopt_orphans()
     try:
         for order in (Order(**each) for each in json.loads(line)):
@@ -48,7 +47,7 @@ def _supervise(plan: Plan, coverage: Coverage) -> None:
             command = (order.command, order.variables, order.cwd, order.seconds)
             with started(*command, stdout=2) as script:
                 while script.popen.poll() is None:
-                    if abandoned():
+                    if processes.is_abandoned():
                         return
                     time.sleep(0.02)
                 status = script.wait()

@@ -16,7 +16,7 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable, Generator, Iterator, Tuple
+from typing import Generator, Iterator, Tuple
 
 from gradmatrix.worker import processes
 from gradmatrix.worker.case import children, job, noise, preloading
@@ -75,7 +75,7 @@ class _Schedule:
 
 
 def _outcomes(
-    folder: Path, settings: Settings, tasks: list[Task], abandoned: Callable[[], bool]
+    folder: Path, settings: Settings, tasks: list[Task]
 ) -> Generator[Outcome | None, None, None]:
     """Run every task after the one it follows, and yield each as it ends.
 
@@ -86,7 +86,7 @@ def _outcomes(
     learnt: set[str] = set()
     last_beat = time.monotonic()
     try:
-        while (schedule.ready or running) and not abandoned():
+        while (schedule.ready or running) and not processes.is_abandoned():
             if time.monotonic() - last_beat > 1:
                 last_beat = time.monotonic()
                 yield None
@@ -141,19 +141,18 @@ def main(folder: Path) -> None:
     events = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     processes.adopt_orphans()
-    abandoned = processes.abandonment()
     settings, tasks = job.load(folder / "job.json")
     settings = replace(settings, fork=settings.fork and hasattr(os, "fork"))
     if settings.fork:
         preloading.begin(tasks)
     children.listen(events.fileno())
-    outcomes = _outcomes(folder, settings, tasks, abandoned)
+    outcomes = _outcomes(folder, settings, tasks)
     try:
         with suppress(BrokenPipeError):
             for event in _events(outcomes):
                 print(json.dumps(event), file=events, flush=True)
     finally:
         outcomes.close()
-        if abandoned():
+        if processes.is_abandoned():
             shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

@@ -261,7 +261,6 @@ def run(work: Work, items: list[Item]) -> NoReturn:
     """Print a line of JSON for the environment, and one for each item."""
     events = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
-    abandoned = processes.abandonment()
     # Several batches for each process, so that they all end at about the same time.
     shares = 4 * _jobs(work) if _jobs(work) > 1 else 1
     size = min(work.batch, max(_SMALLEST_BATCH, len(items) // shares))
@@ -276,7 +275,7 @@ def run(work: Work, items: list[Item]) -> NoReturn:
     for queue in (no_items, batches):
         records = _records(work, deque(queue))
         for record in records:
-            if abandoned():
+            if processes.is_abandoned():
                 records.close()
                 os._exit(0)
             print(json.dumps({"task": None, **(record or {})}), file=events, flush=True)
