@@ -40,12 +40,38 @@ for step in range(start, end):
         torch.save({**state, "step": step + 1, "random": torch.get_rng_state()}, "draft.pt")
         os.replace("draft.pt", "last.pt")
 """
+TWO_OPTIMIZERS = """
+import sys, torch
+from torch.optim.lr_scheduler import StepLR
+
+class Own(StepLR):
+    pass
+
+lost, start = sys.argv[1], int("--resume" in sys.argv)
+nets = [torch.nn.Linear(3, 1), torch.nn.Linear(3, 1)]
+optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in nets]
+first = (Own if lost == "subclass" else StepLR)(optimizers[0], 2)
+second = StepLR(optimizers[1], 2)
+parts = [*nets, *optimizers, first, second]
+for part, state in zip(parts, torch.load("last.pt") if start else ()):
+    if part is not first or lost not in ("subclass", "twin"):
+        part.load_state_dict(state)
+for epoch in range(start, 3):
+    for step in range(6):
+        for n in range(1 if start and lost == "stepping" else 2):
+            optimizers[n].zero_grad()
+            nets[n](torch.ones(3)).pow(2).sum().backward()
+            optimizers[n].step()
+    first.step()
+    second.step()
+    torch.save([each.state_dict() for each in parts], "last.pt")
+"""
 
 
 @pytest.fixture
 def resumed(python_of, tmp_path):
-    def resumed(lost, *options, release="1.4"):
-        (tmp_path / "train.py").write_text(SCRIPT)
+    def resumed(lost, *options, release="1.4", script=SCRIPT):
+        (tmp_path / "train.py").write_text(script)
         options += ("--against", "resumed", "--python", python_of(release), "--json")
         result = call("compare", "train.py", *options, "--", lost, cwd=tmp_path, traceback=True)
         assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
@@ -77,6 +103,12 @@ def test_the_state_that_was_lost_is_named(resumed, lost, named):
     assert (result.status, [each["state"] for each in result.json["lost"]]) == (1, named), (
         result.text
     )
+
+
+@pytest.mark.parametrize("lost", ["subclass", "twin"])
+def test_a_lost_scheduler_is_named_before_the_rate_changes(resumed, lost):
+    result = resumed(lost, "--resume-with", "--resume", script=TWO_OPTIMIZERS)
+    assert (result.status, [each["state"] for each in result.json["lost"]]) == (1, ["scheduler"])
 
 
 @pytest.mark.slow

@@ -68,15 +68,18 @@ def _of_modules() -> dict[str, dict[str, Any]]:
 def _of_optimizer(optimizer: Any, known: dict[int, str]) -> dict[str, dict[str, Any]]:
     """Sketches of the optimizer's state, and of its schedulers' state."""
     found: dict[str, dict[str, Any]] = {"optimizer": {}, "scheduler": {}}
-    for n, weight in enumerate(steps.parameters_of(optimizer)):
+    weights = steps.parameters_of(optimizer)
+    for n, weight in enumerate(weights):
         for key, value in optimizer.state.get(weight, {}).items():
             if _is_numeric(value):
                 found["optimizer"][f"{key} of {known.get(id(weight), n)}"] = _sketch(value)
     for each in steps.instances(object):
-        is_scheduler = "cheduler" in str(type(each).__module__)
+        is_scheduler = any("cheduler" in str(cls.__module__) for cls in type(each).__mro__)
         if is_scheduler and getattr(each, "optimizer", None) is optimizer:
             own = {key: value for key, value in vars(each).items() if key in _POSITION}
-            found["scheduler"].update((f"{type(each).__name__}.{k}", _sketch(own[k])) for k in own)
+            # Each of several optimizers may have a scheduler of this class.
+            name = f"the {type(each).__name__} for {known.get(id(weights[0]), 'a weight')}"
+            found["scheduler"].update((f"{k} of {name}", _sketch(own[k])) for k in own)
     return found
 
 
