@@ -56,6 +56,14 @@ def names(result):
     return {parameter["name"] for parameter in result.json["parameters"]}
 
 
+def test_an_optimizer_that_one_side_steps_less_often_is_not_the_same(compare):
+    setup = "probe = nn.Linear(4, 1); second = torch.optim.SGD(probe.parameters(), 0.1)"
+    body = PLAIN + "\nif step % {} == 0: probe(x).sum().backward(); second.step()"
+    sources = (script(body.format(period), setup) for period in (1, 10))
+    result = compare(*sources, options=("--precision", "float64"))
+    assert result.status == 2 and "before.py steps probe.weight more" in result.json["reason"]
+
+
 @pytest.mark.slow
 def test_a_late_small_difference_is_given_its_step_parameter_and_size(compare):
     setup = "net[2].bias.register_hook(lambda g: g * (1 + 1e-6 * (NEW and step >= 3)))"

@@ -111,6 +111,12 @@ def test_a_lost_scheduler_is_named_before_the_rate_changes(resumed, lost):
     assert (result.status, [each["state"] for each in result.json["lost"]]) == (1, ["scheduler"])
 
 
+@pytest.mark.parametrize(("lost", "status"), [("nothing", 0), ("stepping", 2)])
+def test_every_optimizer_must_go_on_stepping(resumed, lost, status):
+    result = resumed(lost, "--resume-with", "--resume", script=TWO_OPTIMIZERS)
+    assert (result.status, "more often" in result.json["reason"]) == (status, bool(status))
+
+
 @pytest.mark.slow
 def test_a_resumed_run_that_fails_is_different(resumed):
     result = resumed("crash", "--resume-with", "--resume")

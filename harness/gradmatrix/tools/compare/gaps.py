@@ -149,6 +149,16 @@ def groups(first: Recording, second: Recording, whole: bool) -> Iterator[Group]:
             yield _group(step, pairs)
 
 
+def unmatched(one: Recording, other: Recording) -> str:
+    """The first tensor with a gradient that `one` steps more often than `other`, if any."""
+    for step in range(1, one.steps + 1):
+        others = other.stepped(step)
+        for key, tensor in one.stepped(step).items():
+            if key not in others and norm(tensor.gradient):
+                return tensor.name
+    return ""
+
+
 @dataclass(frozen=True)
 class Difference:
     """The tensors that differ between two runs at one step of one optimizer."""

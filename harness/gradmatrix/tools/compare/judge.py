@@ -98,6 +98,10 @@ def _agreement(pair: Pair, found: Sequence[Group], rule: Rule, base: Pass) -> Pa
     if pair.first.steps != pair.second.steps:
         counts = " and ".join(f"{label} took {side.steps}" for label, side in pair.sides)
         return replace(base, reason=f"The steps in common agree, but {counts}.")
+    for (label, side), (_, other) in (pair.sides, pair.sides[::-1]):
+        if name := gaps.unmatched(side, other):
+            reason = f"The steps in common agree, but {label} steps {name} more often."
+            return replace(base, reason=reason)
     if not any(group.informative for group in found):
         reason = "Every gradient is zero, absent or not finite on both sides, which shows nothing."
         return replace(base, reason=reason)

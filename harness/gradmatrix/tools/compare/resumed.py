@@ -147,6 +147,8 @@ def _judged(plan: Plan, recordings: Sequence[Recording]) -> Pass:
         reason = f"The steps in common agree, but the resumed run ended after {taken} of {due}."
     elif not any(group.informative for group in groups):
         reason = "The two runs have no gradient in common, other than zeros or NaN."
+    elif name := gaps.unmatched(recordings[0], recordings[1]):
+        reason = f"The steps in common agree, but the unbroken run steps {name} more often."
     else:
         return base
     return replace(base, verdict=Verdict.NOT_COMPARABLE, reason=reason)
