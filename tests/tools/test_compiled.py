@@ -177,3 +177,11 @@ def test_watching_keeps_the_weight_of_l1_loss(on):
         assert x.grad.tolist() == [0.25, 0.75]
     """
     assert on("2.16", body, "diagnose").json["error"] is None
+
+
+@pytest.mark.slow
+def test_a_long_rollout_before_training_hides_no_gradient(on):
+    rollout = "with torch.no_grad():\n    [model(torch.ones(4, 3)) for _ in range(250)]\nfor step"
+    script = (SCRIPTS / "bug_late_hook.py").read_text().replace("for step", rollout)
+    result = on("2.16", script, "diagnose")
+    assert [each["cause"] for each in result.json["findings"]] == ["dynamo"], result.text

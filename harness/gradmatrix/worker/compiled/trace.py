@@ -6,6 +6,7 @@ Runs that treat `torch.compile` differently start from the same seeds, so their 
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Callable, Iterator
 
@@ -49,6 +50,8 @@ class Trace:
         """With `closely`, each value inside compiled functions is noted too, with its gradient."""
         self.way, self.closely = way, closely
         self.events: list[dict[str, Any]] = []
+        self.noted: Counter[str] = Counter()
+        """Each kind of event has its own limit, so that many calls leave room for gradients."""
         self.values: list[dict[str, Any]] = []
         self.hooks: list[Any] = []
         self.called, self.depth, self.steps = False, 0, 0
@@ -61,7 +64,8 @@ class Trace:
             regions.on_graph(undo, self._captured)
 
     def _note(self, kind: str, lines: Lines, tensors: dict[str, torch.Tensor]) -> None:
-        if len(self.events) < _MOST_EVENTS and not captures.under_way:
+        if self.noted[kind] < _MOST_EVENTS and not captures.under_way:
+            self.noted[kind] += 1
             found = {key: sketch(t, NARROW) for key, t in tensors.items()}
             self.events.append({"kind": kind, "lines": lines, "tensors": found})
 
