@@ -353,3 +353,10 @@ def test_bad_usage_is_refused_before_anything_runs(arguments, message, tmp_path)
     result = call("compare", *arguments.split(), cwd=tmp_path)
     assert result.status == 2 and message in result.text
     assert not (tmp_path / "ran").exists()
+
+
+def test_same_says_when_the_updates_were_not_compared(compare):
+    sources = script(), script().replace("0.1)", "0.5)")
+    narrow = compare(*sources, options=["--precision", "float32"], as_json=False)
+    assert narrow.status == 0 and "updates were not compared" in narrow.text
+    assert compare(*sources).json["in"] == "update"

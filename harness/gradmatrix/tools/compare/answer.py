@@ -45,6 +45,8 @@ class Pass:
     noisy: bool = False
     """It is `not-comparable` only because the runs differ no more than one does from itself."""
     lost: tuple[Lost, ...] = ()
+    with_updates: bool = True
+    """Whether the optimizer's updates were compared too."""
 
 
 @dataclass(frozen=True)

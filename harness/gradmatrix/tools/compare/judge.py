@@ -145,6 +145,7 @@ def judge(pair: Pair, control: Callable[[float], Recording]) -> Pass:
         steps=min(first.steps, second.steps),
         tensors=len({gap.name for group in found for gap in group.gaps}),
         errors=(first.outcome.error, second.outcome.error),
+        with_updates=rule is FLOAT64,
     )
     if first.steps and second.steps and pair.complete and (reason := _other_model(pair)):
         return replace(base, reason=reason)

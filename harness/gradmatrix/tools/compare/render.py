@@ -122,6 +122,8 @@ def terminal(answer: Answer, leads: Sequence[Lead]) -> Iterator[str]:
         if not (seen is answer.deciding or same_reason or both_failed):
             yield from _pass(seen, answer.labels, deciding=False)
     if answer.verdict is Verdict.SAME:
+        if not any(seen.with_updates and seen.verdict is Verdict.SAME for seen in answer.passes):
+            yield "The optimizer's updates were not compared, since that needs pure float64."
         yield "A bug that both sides have is invisible here."
     for what in grouped(answer.unchecked):
         yield from _say(f"Not checked: {what}")
