@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
+from gradmatrix.corpus import selection
 from gradmatrix.tools.bisect.search import Search
-from gradmatrix.tools.bisect.subjects import Seen
+from gradmatrix.tools.bisect.subjects import Seen, of_case
 from gradmatrix.verdict import Verdict
 from local_index import LocalIndex
 from support import HEALTHY, call, write_case
@@ -82,6 +83,20 @@ def test_whatever_the_history_the_answer_is_two_neighbours_that_differ(history, 
 def test_warnings_gaps_and_changes_that_are_taken_back(history, published, answer):
     same, changed, tried = search(history, published=published)
     assert (same, changed) == answer and not {*tried} & {*published}
+
+
+def test_a_release_that_runs_only_the_fixes_does_not_count(tmp_path):
+    published = of_case(selection.one("hardsigmoid_saturated"), "cpu", tmp_path).published
+    oldest = published[min(published)]
+    assert not oldest.verdicts and oldest.why_not
+
+
+def test_a_variant_that_the_oldest_release_lacks_is_followed():
+    later = [{}, {"broken_too": Verdict.OK}, {"broken_too": Verdict.SILENT_WRONG}]
+    seen = [Seen(Version(f"1.{n}"), {"broken": Verdict.OK, **v}) for n, v in enumerate(later)]
+    known = {each.torch: each for each in seen}
+    found = Search(known, lambda _: False, known.get, lambda *_: None)
+    assert found.run([*known])[:2] == (seen[1], seen[2])
 
 
 @pytest.fixture

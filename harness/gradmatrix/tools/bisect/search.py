@@ -91,10 +91,13 @@ class Search:
         low = releases[0]
         self.at(low)
         while True:
-            old, *later = self._usable(releases[0], new.torch)
-            changes = (_plainest(old, each) for each in reversed(later))
-            if change := next(filter(None, changes), None):
-                return old, change
+            usable = self._usable(releases[0], new.torch)
+            # The oldest release may not run the variant that changes.
+            for n, old in enumerate(usable):
+                changes = (_plainest(old, each) for each in reversed(usable[n + 1 :]))
+                if change := next(filter(None, changes), None):
+                    return old, change
+            old = usable[0]
             # The oldest releases may lack an API, and two ends may agree by chance.
             low = max(
                 (torch for torch in self.known if low <= torch < old.torch), default=old.torch

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from gradmatrix.corpus import modes
-from gradmatrix.corpus.case import Case
+from gradmatrix.corpus.case import Case, role
 from gradmatrix.errors import UnavailableError
 from gradmatrix.report import addresses, evidence
 from gradmatrix.results import Sheet, known, merging, sweeps, timelines
@@ -54,11 +54,15 @@ class Subject:
 def _of_sheet(case: Case, sheet: Sheet) -> Seen:
     cells = [cell for cell in sheet.cells if cell.case == case.id]
     ran = [c for c in cells if c.verdict in RIGHT | FAILING and LACKS_A_NAME not in c.reason]
+    broken = [cell for cell in cells if role(cell.variant) == "broken"] or cells
+    if not any(cell in ran for cell in broken):
+        # The fixes alone would pass for "no change".
+        ran = []
     return Seen(
         Version(sheet.torch),
         {cell.variant: cell.verdict for cell in ran},
         {cell.variant: "; ".join(evidence.lines(cell)[:2]) for cell in ran},
-        "" if ran else cells[0].reason,
+        "" if ran else broken[0].reason,
         not ran and any(cell.verdict is Verdict.NOT_RUN for cell in cells),
     )
 
