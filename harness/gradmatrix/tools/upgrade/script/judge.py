@@ -144,9 +144,10 @@ def judge(old: Answer, new: Answer) -> Difference | None:
     chance = forward and (old.random or new.random)
     if chance or (forward and old.sizes and apart(old.sizes, new.sizes) <= enough):
         # The releases drew other numbers, or chose other signs for eigenvectors.
-        if wrong[0] == wrong[1]:
+        lost = wrong if finite[0] == finite[1] else (not finite[0], not finite[1])
+        if lost[0] == lost[1]:
             return None
-        return Difference(*sided(wrong), None, _agree(wrong, right))
+        return Difference(*sided(lost), None, _agree(wrong, right), finite=finite)
     if not len(new.gradients) == len(old.wide) == len(new.wide) == count:
         # Without float64, nothing tells rounding from a change but its size.
         changed = [*range(count)] if apart(old.gradients, new.gradients) > max(0.01, enough) else []
