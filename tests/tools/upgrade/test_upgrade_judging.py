@@ -1,9 +1,13 @@
 """The rules by which `upgrade --script` judges what it saw, with no script run."""
 
+from types import SimpleNamespace
+
 from gradmatrix.results.changes import Group
 from gradmatrix.runner.replays import Answer
 from gradmatrix.runner.sketches import Sketch
+from gradmatrix.scan.project import Place, Scan
 from gradmatrix.tools.upgrade.script.judge import judge
+from gradmatrix.tools.upgrade.script.known import settled
 
 
 def test_a_nan_on_one_side_counts_although_the_call_is_random():
@@ -14,3 +18,17 @@ def test_a_nan_on_one_side_counts_although_the_call_is_random():
     found = judge(answer(0), answer(1))
     assert found and (found.group, found.finite) == (Group.NOW_WRONG, (True, False))
     assert judge(answer(1), answer(2)) is None
+
+
+def still_open(case, scanned, ran):
+    """Whether the scan's hit is left, once the script has run that line."""
+    scan = Scan({case: [Place(str(scanned), None, 1, "")]}, {}, 1, [], {case})
+    check = SimpleNamespace(not_replayed=[], recording=SimpleNamespace(ran={str(ran): {1}}))
+    return case in settled(scan, check, []).hits
+
+
+def test_a_replay_settles_no_case_of_an_optimizer_or_a_hook(tmp_path):
+    file = tmp_path / "train.py"
+    assert not still_open("clamp_at_bound", file, file)
+    assert still_open("amsgrad_foreach_forgets_maximum", file, file)
+    assert still_open("hooks_lstm_strides", file, file)

@@ -11,7 +11,7 @@ from gradmatrix.corpus import reviews
 from gradmatrix.scan.project import Place, Scan
 from gradmatrix.tools.upgrade.operators import Shift
 from gradmatrix.tools.upgrade.script.check import Call, Check
-from gradmatrix.worker.modes.table import EAGER, MODES
+from gradmatrix.worker.modes.table import EAGER, MODES, mode_of
 
 CHECKS = {
     "r": "reverse",
@@ -75,13 +75,23 @@ def lesson_of(call: Call, shift: Shift | None, changed: Collection[str]) -> str 
     return next(direct, None) or next(named, None)
 
 
+def _is_replayed(operator: str, check: str) -> bool:
+    """A replay has no optimizer, no checkpoint, no hook on saved tensors and no batch of `vmap`."""
+    mode = mode_of(check)
+    measured = mode in (EAGER, "autocast") or MODES[mode].compiles
+    return measured and not operator.startswith("torch.optim.")
+
+
 def settled(scan: Scan, check: Check, shifts: Iterable[Shift]) -> Scan:
     """What lies in one call has been measured, so only its uses that were not replayed remain."""
-    single = {review.case for listed in reviews.by_operator().values() for review in listed}
+    single = {
+        review.case
+        for operator, listed in reviews.by_operator().items()
+        for review in listed
+        if any(_is_replayed(operator, each.partition(":")[0]) for each in review.findings.split())
+    }
     for shift in shifts:
-        # A replay has no checkpoint, no hook on saved tensors and no batch of `vmap`.
-        measured = shift.mode in (EAGER, "autocast") or MODES[shift.mode].compiles
-        if measured and not shift.case.startswith("torch.optim."):
+        if _is_replayed(shift.case, shift.variant):
             single |= {change.spot.id for change in shift.changes}
     missed = {(each.place.file, each.place.line) for each in check.not_replayed if each.place}
 
