@@ -32,3 +32,7 @@ def test_a_replay_settles_no_case_of_an_optimizer_or_a_hook(tmp_path):
     assert not still_open("clamp_at_bound", file, file)
     assert still_open("amsgrad_foreach_forgets_maximum", file, file)
     assert still_open("hooks_lstm_strides", file, file)
+
+
+def test_a_project_is_settled_by_whatever_path_it_is_named(tmp_path):
+    assert not still_open("clamp_at_bound", tmp_path / "src/../train.py", tmp_path / "train.py")

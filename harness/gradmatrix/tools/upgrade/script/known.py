@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from os.path import realpath
 
 from gradmatrix.corpus import reviews
 from gradmatrix.scan.project import Place, Scan
@@ -93,11 +93,12 @@ def settled(scan: Scan, check: Check, shifts: Iterable[Shift]) -> Scan:
     for shift in shifts:
         if _is_replayed(shift.case, shift.variant):
             single |= {change.spot.id for change in shift.changes}
-    missed = {(each.place.file, each.place.line) for each in check.not_replayed if each.place}
+    missed = {(realpath(e.place.file), e.place.line) for e in check.not_replayed if e.place}
+    ran = {realpath(file): lines for file, lines in check.recording.ran.items()}
 
     def is_open(place: Place) -> bool:
-        file = str(Path(place.file).absolute())
-        return (file, place.line) in missed or place.line not in check.recording.ran.get(file, ())
+        file = realpath(place.file)
+        return (file, place.line) in missed or place.line not in ran.get(file, ())
 
     def remaining(found: dict[str, list[Place]]) -> dict[str, list[Place]]:
         kept = {n: [p for p in each if n not in single or is_open(p)] for n, each in found.items()}
