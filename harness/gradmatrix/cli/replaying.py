@@ -148,7 +148,7 @@ def checked(
             raise refusal
         old, new = (runs.environment(side.target) for side in sides)
         run_old, run_new = (partial(runs.as_written, at, recording) for at in (old, new))
-        started = start.tried(str(new.target), run_new, run_old, guard.account)
+        started = start.tried(str(new.target), run_new, run_old, recording.outcome, guard.account)
         if hopeless and not started.failure:
             raise refusal
         of_compiled = runs.compiled_code(old, new, recording)

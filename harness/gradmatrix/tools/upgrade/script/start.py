@@ -65,7 +65,11 @@ def _not_of_torch(error: Failure, account: Account) -> list[str]:
 
 
 def tried(
-    torch: str, on_new: Callable[[], Outcome], on_old: Callable[[], Outcome], account: Account
+    torch: str,
+    on_new: Callable[[], Outcome],
+    on_old: Callable[[], Outcome],
+    recorded: Outcome,
+    account: Account,
 ) -> Start:
     """The old release is tried only after an error, to show that it comes with the upgrade."""
     try:
@@ -78,6 +82,9 @@ def tried(
         return _untried(torch, "Time ran out. Raise --timeout, or lower --steps.")
     if new.error is None and not new.backwards:
         return _untried(torch, "It ended there without a backward call.")
+    if new.ending is Ending.FINISHED and new.backwards < recorded.backwards:
+        made = f"{new.backwards} of the {recorded.backwards} backward calls that were recorded"
+        return _untried(torch, f"It ended there with no error, after {made}.")
     if new.error is None:
         return Start(torch, new.steps)
     failed = f"It failed there with {plain(str(new.error), 400).rstrip('.')}"
