@@ -139,6 +139,18 @@ def test_a_childs_error_is_reported_at_its_own_line(on, tmp_path):
     assert "in the child" in result.json["error"]["place"]["source"]
 
 
+@pytest.mark.parametrize("steps", [0, 1])
+def test_a_childs_error_that_its_parent_ignores_is_no_all_clear(on, tmp_path, steps):
+    start = f"""
+        work = lambda rank: fail(train(steps={steps})) if rank else train(steps=3)
+        for n in 0, 1: mp.get_context('fork').Process(target=work, args=(n,)).start()
+    """
+    write(tmp_path / "train.py", start, scale=None)
+    result = on("1.4", "diagnose", "train.py")
+    (part,) = result.json["unchecked"]
+    assert result.status == 2 and part.startswith("train.py:") and "KeyError" in part
+
+
 def test_a_child_that_cannot_be_followed_is_stopped_and_named(on, tmp_path):
     start = "train() if sys.argv[1:] else subprocess.run([sys.executable, '-I', __file__, 'x'])"
     write(tmp_path / "train.py", start)

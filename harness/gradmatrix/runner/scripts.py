@@ -10,7 +10,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
@@ -176,6 +176,13 @@ def _of_the_trainer(first: Outcome, children: list[Outcome]) -> Outcome:
     return chosen if trained else next((each for each in children if each.error), first)
 
 
+def _ignored_errors(outcomes: list[Outcome]) -> Iterator[Part]:
+    """`Process.join` does not raise a child's error, so the script may still end normally."""
+    for error in (each.error for each in outcomes if each.error):
+        what = f"The rest of a process's work, which ended in {error.type}."
+        yield Part(what, error.place.file, error.place.line) if error.place else Part(what)
+
+
 def _variables(interpreter: Interpreter) -> dict[str, str]:
     found = interpreter.target.variables()
     # Nothing is forked from a preloaded torch here, so the script keeps its threads.
@@ -232,7 +239,11 @@ def _outcome(guard: Guard, at: Interpreter, name: str, job: Job, status: int | N
         rest = [each for each in (first, *children) if each and each.process != chosen.process]
         peers = [each for each in rest if job.every_rank and (each.backwards or each.ranks > 1)]
         seen = [each.process for each in (chosen, *peers)]
-        others = trainers.others(folder, seen, chosen.rank, chosen.ranks)
+        others = list(trainers.others(folder, seen, chosen.rank, chosen.ranks))
+        if not chosen.error:
+            # A helper may fail only because the first process has been ended.
+            earlier = [each for each in rest if first and each.time < first.time]
+            others += _ignored_errors([*peers, *earlier])
         parts = (replace(each, file=each.file.removeprefix(job.copy)) for each in others)
         return replace(chosen, others=list(dict.fromkeys(parts)), peers=peers)
     if (folder / LACKING).exists():
