@@ -151,6 +151,13 @@ def test_a_childs_error_that_its_parent_ignores_is_no_all_clear(on, tmp_path, st
     assert result.status == 2 and part.startswith("train.py:") and "KeyError" in part
 
 
+def test_a_child_that_finished_does_not_hide_that_time_ran_out(on, tmp_path):
+    start = "mp.get_context('fork').Process(target=train, args=(0, 1)).start(); time.sleep(99)"
+    write(tmp_path / "train.py", start, scale=None)
+    result = on("1.4", "diagnose", "train.py", "--timeout", 2)
+    assert (result.status, result.json["ending"]) == (2, "timeout")
+
+
 def test_a_child_that_cannot_be_followed_is_stopped_and_named(on, tmp_path):
     start = "train() if sys.argv[1:] else subprocess.run([sys.executable, '-I', __file__, 'x'])"
     write(tmp_path / "train.py", start)

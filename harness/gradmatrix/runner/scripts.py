@@ -173,6 +173,8 @@ def _of_the_trainer(first: Outcome, children: list[Outcome]) -> Outcome:
         if earliest is not first:
             return earliest
         return replace(chosen, ending=first.ending, error=first.error)
+    if first.ending is Ending.TIMEOUT and chosen.ending is Ending.FINISHED:
+        chosen = replace(chosen, ending=first.ending)
     return chosen if trained else next((each for each in children if each.error), first)
 
 
