@@ -70,6 +70,12 @@ def test_an_endless_loop_is_stopped_after_its_steps(run, setup, loop, backwards)
     assert (outcome.ending, outcome.steps, outcome.backwards) == (Ending.STOPPED, 3, backwards)
 
 
+def test_a_thread_of_a_class_in_another_of_the_users_files_is_waited_for(run, tmp_path):
+    (tmp_path / "agent.py").write_text("import threading\nclass Agent(threading.Thread): pass")
+    outcome = run("import agent; agent.Agent(target=lambda: (time.sleep(0.5), train())).start()")
+    assert (outcome.ending, outcome.steps) == (Ending.STOPPED, 3)
+
+
 def test_a_failure_before_the_script_starts_is_not_blamed_on_it(run):
     with pytest.raises(GradmatrixError, match=r"train\.py was not run"):
         run("train()", tool="gradmatrix.worker.no_such_tool")

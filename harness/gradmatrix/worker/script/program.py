@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from gradmatrix.worker.observe import threads
+from gradmatrix.worker.observe import places, threads
 from gradmatrix.worker.processes import end_with_parent
 from gradmatrix.worker.script import children, execution, failure
 from gradmatrix.worker.script import job as jobs
@@ -42,6 +42,13 @@ def _run_file(script: str) -> None:
     exec(compile(source, script, "exec", dont_inherit=True), vars(module))
 
 
+def _may_train(thread: threading.Thread) -> bool:
+    """False for a library's own kind of thread, which may never end."""
+    home = type(thread).__module__
+    file = getattr(sys.modules.get(home), "__file__", None)
+    return home in ("threading", "__main__") or bool(file and places.is_users(file))
+
+
 def _execute(job: jobs.Job) -> None:
     sys.argv = list(job.argv)
     if job.module:
@@ -54,7 +61,7 @@ def _execute(job: jobs.Job) -> None:
         finish()
     for thread in threading.enumerate():
         if not thread.daemon and thread is not threading.current_thread():
-            thread.join(None if type(thread).__module__ in ("threading", "__main__") else 0)
+            thread.join(None if _may_train(thread) else 0)
     children.join()
 
 
