@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, Iterator
 
 from gradmatrix.worker.compiled import tool as compiled
@@ -24,12 +24,10 @@ class _Tool(Session, execution.Tool):
         self.limit, self.may_go_on = job.steps, job.settings["may_go_on"]
         self.patience, self.is_stopped = Patience(self.facts.peers, job.timeout), False
         self.deadline = time.monotonic() + job.timeout
-        # Never closed: the process ends with the script.
-        self.held = ExitStack()
-        self.held.enter_context(self.watching())
+        execution.PATCHES.enter_context(self.watching())
         self.graphs.same_draws = True
         self.verifier.drafts = compiled.drafts_of(job)
-        self.trace = compiled.traced(job, self.graphs, self.held)
+        self.trace = compiled.traced(job, self.graphs, execution.PATCHES)
 
     @contextmanager
     def backward(self, call: steps.Backward) -> Iterator[None]:
