@@ -88,7 +88,10 @@ class Listener:
         """An operation is about to write to these tensors."""
 
     def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
-        """An operation has returned. Its results may be its inputs, as of dropout in eval mode."""
+        """An operation has returned. Its results may be its inputs, as of dropout in eval mode.
+
+        An assignment to `.grad` is told only to `gradient_assigned`.
+        """
 
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         """An operation has made these results, or written to them."""
