@@ -127,13 +127,18 @@ class EvaluationTrains(Check):
     def ran(self, operation: Operation, targets: list[Tensor], results: list[Tensor]) -> None:
         if targets and operation.stem in _AVERAGING:
             self._written(operation, targets[0])
+        trains = bool(results and operation.trains())
+        if not (self.behind or trains):
+            return
         inputs = operation.inputs()
-        marked = [(t, each) for t in inputs if (each := self.behind.get(t))] if self.behind else []
+        marked = [(t, each) for t in inputs if (each := self.behind.get(t))]
+        if not (marked or trains):
+            return
         sources = frozenset().union(*(each for _, each in marked))
         untrained = [each for each in sources if not each.is_trained]
         if untrained:
             self._used(operation, inputs, [t for t, _ in marked], untrained)
-        elif results and operation.trains():
+        elif trains:
             sources = frozenset([self._source(operation, inputs[0])])
             self.mark(results[0], sources)
         for result in (t for t in results if sources and not isinstance(t, Parameter)):

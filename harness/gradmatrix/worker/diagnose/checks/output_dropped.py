@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Iterator, NamedTuple
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import memory, sites
+from gradmatrix.worker.diagnose import memory, sites, source
 from gradmatrix.worker.diagnose.check import Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.findings import Wording
@@ -33,7 +33,7 @@ class Cause(Causes):
 class _Result(NamedTuple):
     """The nodes that one call of a module returned."""
 
-    site: Site
+    line: _Line
     records: list[weakref.ref[Record]]
     since: int
     sources: int
@@ -92,23 +92,30 @@ class OutputDropped(Check):
         records = (record_of(memory.node(t)) for t in tensors)
         self.read += [(record.time, record.sources) for record in records if record]
 
+    def _line(self, module: Any) -> _Line:
+        key = (source.running_line(), id(module))
+        if key not in self.lines:
+            site = sites.capture(type(module).__name__)._replace(module=weakref.ref(module))
+            self.lines[key] = _Line(site, module)
+        return self.lines[key]
+
     def module_left(self, module: Any, args: Any, result: Any) -> None:
         for each in self.pending.pop(id(module), ()):
-            line = self.lines[each.site.lines[:1], id(each.site.module and each.site.module())]
+            line = each.line
             # A layer that only makes a choice, as a router does, is used without a gradient.
             read = (t >= each.since and s & each.sources == each.sources for t, s in self.read)
             line.is_used |= result is None or any(r() for r in each.records) or any(read)
             line.dropped += 1
         callers = self.facts.running()
-        records = [record_of(memory.node(t)) for t in tensors_in([result], 3)]
-        made = [record for record in records if record]
         if not callers:
             self.read = []
-        elif made and not any(t is result for t in tensors_in(args)):
-            site = sites.capture(type(module).__name__)._replace(module=weakref.ref(module))
-            line = self.lines.setdefault((site.lines[:1], id(module)), _Line(site, module))
+            return
+        records = [record_of(memory.node(t)) for t in tensors_in([result], 3)]
+        made = [record for record in records if record]
+        if made and not any(t is result for t in tensors_in(args)):
+            line = self._line(module)
             if not line.is_used:
-                found = _Result(site, list(map(weakref.ref, made)), made[0].time, made[0].sources)
+                found = _Result(line, list(map(weakref.ref, made)), made[0].time, made[0].sources)
                 self.pending.setdefault(id(callers[-1]), []).append(found)
 
     def found(self, ending: Ending) -> Iterator[Claim]:

@@ -130,6 +130,8 @@ class RanksDiverge(Check):
         self.in_forward = self.is_split = False
         """The model is split if ranks exchange tensors between its forward pass and backward."""
         self.before: dict[str, Any] = {}
+        self.is_rank: bool | None = None
+        """Whether this is one of several ranks. It is asked once for each outermost module."""
 
     def spies(self) -> Iterable[Spy]:
         return [
@@ -165,10 +167,15 @@ class RanksDiverge(Check):
             self.reduced = sites.capture(call.name) if self.ledger.latest else None
 
     def module_left(self, module: Any, args: Any, result: Any) -> None:
-        if torch.is_grad_enabled() and module.training and self.peers.is_joined():
+        if self.is_rank is None:
+            self.is_rank = self.peers.is_joined()
+        is_outermost = not self.facts.running()
+        if self.is_rank and torch.is_grad_enabled() and module.training:
             self.in_forward = True
-            if not self.facts.running() and next(module.parameters(), None) is not None:
+            if is_outermost and next(module.parameters(), None) is not None:
                 self.entered = sites.capture(type(module).__name__)
+        if is_outermost:
+            self.is_rank = None
 
     def after_backward(self, backward: Backward) -> None:
         self.in_forward = False
