@@ -358,6 +358,22 @@ def new_head():
 
 
 @loop()
+def empty_load_before_training_and_a_whole_one_after():
+    model, saved = mlp(), nn.ModuleDict({"module": mlp()}).state_dict()
+    model.load_state_dict(saved, strict=False)  # finds key-prefix
+    train(model, lambda: classify(model(torch.randn(6, 4))))
+    model.load_state_dict(stored(model.state_dict()))
+
+
+@loop()
+def empty_load_that_is_tried_again():
+    model, saved = mlp(), nn.ModuleDict({"module": mlp()})
+    model.load_state_dict(saved.state_dict(), strict=False)
+    model.load_state_dict(saved.module.state_dict())
+    train(model, lambda: classify(model(torch.randn(6, 4))))
+
+
+@loop()
 def whole_checkpoint():
     mlp().load_state_dict({"epoch": 1, "model": mlp().state_dict()})  # finds whole-checkpoint
 

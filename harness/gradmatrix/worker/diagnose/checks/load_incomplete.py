@@ -177,6 +177,10 @@ class LoadIncomplete(Check):
     def _loading(self, call: Call) -> None:
         self.is_loading = True
 
+    def _attempt(self, module: Any) -> tuple[int, int]:
+        """A load makes up for an earlier one of the same module, unless a step came between."""
+        return id(module), self.ledger.steps
+
     def _loaded(self, call: Call) -> None:
         self.is_loading = not call.is_outermost
         module, given = call.args[0], call.argument(1, "state_dict")
@@ -189,7 +193,7 @@ class LoadIncomplete(Check):
             at, error = saved if cause is Cause.PREFIX and saved else site, str(call.error)
             self.raised = self.claim(cause, detail, at, error=error, origin=saved, used=site)
             return
-        self.claims.pop(id(module), None)
+        self.claims.pop(self._attempt(module), None)
         missing = set(getattr(call.result, "missing_keys", ())) & set(own)
         weights = {key: t for key, t in own.items() if isinstance(t, torch.nn.Parameter)}
         if missing:
@@ -213,7 +217,8 @@ class LoadIncomplete(Check):
             detail = f"With `strict=False`, {len(own) - len(missing)} of {len(own)} tensors were "
             meant = not is_wrong or (site.library is not None and not unexpected)
             claim = self.claim(cause, f"{detail}restored. {why}", site, meant=meant, used=site)
-            self.claims[id(module)] = claim.with_places(origin=self.saved.get(frozenset(given)))
+            saved = self.saved.get(frozenset(given))
+            self.claims[self._attempt(module)] = claim.with_places(origin=saved)
 
     def _is_same(self, weight: Tensor, given: Any) -> bool:
         shared = isinstance(given, Tensor) and memory.overlap(weight, given)
@@ -226,7 +231,7 @@ class LoadIncomplete(Check):
             detail = "The model was given its own tensors, so the load changed nothing."
             at = taken if is_older else site
             claim = self.claim(Cause.OWN_TENSORS, detail, at, origin=taken, used=site)
-            self.claims[id(module)] = claim
+            self.claims[self._attempt(module)] = claim
 
     def writing(self, operation: Operation, targets: list[Tensor]) -> None:
         if not (self.taken or self.fresh) or self.is_loading or self.ledger.stepping:
