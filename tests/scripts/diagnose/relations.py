@@ -261,6 +261,26 @@ def log_softmax_twice():
     train(model, lambda: classify(model(torch.randn(6, 4)).log_softmax(1)))
 
 
+# Gradients that are not finite
+
+
+@loop()
+def infinite_gradient_for_the_second_optimizer():
+    first, second = nn.Parameter(torch.ones(2)), nn.Parameter(torch.zeros(2))
+    (first + second.sqrt()).sum().backward()  # finds backward
+    SGD([first], 0.1).step()
+    SGD([second], 0.1).step()
+
+
+@loop()
+def infinite_gradient_that_is_cleaned_for_both_optimizers():
+    first, second = nn.Parameter(torch.ones(2)), nn.Parameter(torch.zeros(2))
+    (first + second.sqrt()).sum().backward()  # notes backward
+    second.grad.clamp_(-1, 1)
+    SGD([first], 0.1).step()
+    SGD([second], 0.1).step()
+
+
 # Modes
 
 

@@ -108,8 +108,8 @@ class NotFinite(Check):
     def prepare(self) -> None:
         self.blames: Tags[Blame] = Tags()
         self.first: Claim | None = None
-        self.mendable = False
-        """The script may yet clean the gradients before its step, or its GradScaler skip it."""
+        self.mendable: Claim | None = None
+        """That claim, while the script may yet clean the gradients or a GradScaler skip them."""
         self.overflows, self.trends = 0, Trends()
 
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
@@ -187,7 +187,7 @@ class NotFinite(Check):
         blame = next((b for b in map(self.blames.get, outputs) if b), None)
         losses = (t for t in outputs if isinstance(t, Tensor) and t.numel() == 1)
         lost = not all(map(memory.is_finite, losses))
-        other, self.mendable = None, False
+        other, self.mendable = None, None
         if lost and blame is None:
             detail = "The loss is not finite. That began out of sight."
             blame = Blame(Cause.FORWARD, site, detail, nan=True)
@@ -195,7 +195,6 @@ class NotFinite(Check):
             pairs = _gradients(backward) if progress.non_finite_nodes else []
             bad = [t for t, g in pairs if g is not None and not memory.is_finite(g)]
             blame, other = (bad and self._in_backward(progress, bad)) or (None, None)
-            self.mendable = True
         self.overflows = self.overflows + 1 if blame else 0
         if blame is None:
             return
@@ -206,16 +205,18 @@ class NotFinite(Check):
         detail = f"At step {self.ledger.steps + 1}: {blame.detail}"
         claim = self.claim(blame.cause, detail, at or blame.site, meant=may_overflow and blame.half)
         self.first = claim.with_places(origin=blame.site, used=other, backward=site)
-        if scaled:
-            self.mendable = blame.overflow
+        may_be_mended = blame.overflow if scaled else not lost
+        self.mendable = self.first if may_be_mended else None
 
     def before_step(self, step: Step) -> None:
-        if self.first and self.mendable:
-            self.mendable = False
+        """Every optimizer that steps on those gradients must find them finite."""
+        if self.mendable:
             gradients = [p.grad for p in step.parameters if p.grad is not None]
-            if gradients and all(map(memory.is_finite, gradients)):
-                detail = f"{self.first.detail} The gradients were finite again at the next step."
-                self.first = self.first._replace(meant=True, detail=detail)
+            if not all(map(memory.is_finite, gradients)):
+                self.first, self.mendable = self.mendable, None
+            elif gradients:
+                detail = f"{self.mendable.detail} The gradients were finite again at the next step."
+                self.first = self.mendable._replace(meant=True, detail=detail)
 
     def wants_more(self) -> Wish | None:
         heading = "" if self.first else self.trends.heading(self.ledger.steps)
