@@ -261,6 +261,26 @@ def log_softmax_twice():
     train(model, lambda: classify(model(torch.randn(6, 4)).log_softmax(1)))
 
 
+# Gradients that are not finite
+
+
+@loop()
+def infinite_gradient_for_the_second_optimizer():
+    first, second = nn.Parameter(torch.ones(2)), nn.Parameter(torch.zeros(2))
+    (first + second.sqrt()).sum().backward()  # finds backward
+    SGD([first], 0.1).step()
+    SGD([second], 0.1).step()
+
+
+@loop()
+def infinite_gradient_that_is_cleaned_for_both_optimizers():
+    first, second = nn.Parameter(torch.ones(2)), nn.Parameter(torch.zeros(2))
+    (first + second.sqrt()).sum().backward()  # notes backward
+    second.grad.clamp_(-1, 1)
+    SGD([first], 0.1).step()
+    SGD([second], 0.1).step()
+
+
 # Modes
 
 
@@ -354,6 +374,22 @@ def new_head():
     model, saved = mlp(), mlp().state_dict()
     saved = {key.replace("1.", "old."): each for key, each in saved.items()}
     model.load_state_dict(saved, strict=False)  # notes other-keys
+    train(model, lambda: classify(model(torch.randn(6, 4))))
+
+
+@loop()
+def empty_load_before_training_and_a_whole_one_after():
+    model, saved = mlp(), nn.ModuleDict({"module": mlp()}).state_dict()
+    model.load_state_dict(saved, strict=False)  # finds key-prefix
+    train(model, lambda: classify(model(torch.randn(6, 4))))
+    model.load_state_dict(stored(model.state_dict()))
+
+
+@loop()
+def empty_load_that_is_tried_again():
+    model, saved = mlp(), nn.ModuleDict({"module": mlp()})
+    model.load_state_dict(saved.state_dict(), strict=False)
+    model.load_state_dict(saved.module.state_dict())
     train(model, lambda: classify(model(torch.randn(6, 4))))
 
 
