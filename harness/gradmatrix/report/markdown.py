@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from markupsafe import Markup
 from packaging.version import Version
 
 from gradmatrix.report import evidence, table, templating
@@ -29,11 +30,19 @@ def prose(text: str) -> str:
     return "".join(p if n % 2 else escape(f"x{p}x")[1:-1] for n, p in enumerate(parts))
 
 
-_TEMPLATES = templating.environment(escape)
+def with_code(text: str) -> Markup:
+    """Escaped text, whose `code spans` become code elements. A template prints it as it is."""
+    # Escaping trims, so the spaces around a span stand apart.
+    parts = re.split(r"( ?)`([^`]+)`( ?)", evidence.plain(text, 1500))
+    escaped = [part if n % 2 else escape(part) for n, part in enumerate(parts)]
+    return Markup("".join(f"<code>{p}</code>" if n % 4 == 2 else p for n, p in enumerate(escaped)))
+
+
+_TEMPLATES = templating.environment(lambda v: v if isinstance(v, Markup) else escape(v))
 
 
 def fill(template: str, **values: object) -> str:
-    """Every value that the template prints is escaped."""
+    """Every value that the template prints is escaped, unless it comes from `with_code`."""
     return _TEMPLATES.get_template(template).render(**values)
 
 

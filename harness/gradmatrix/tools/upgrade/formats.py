@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import groupby
@@ -93,12 +92,6 @@ def summary(review: Review, everything: bool = False) -> Iterator[str]:
         yield from wrap(plain(line, 600), hang=0)
 
 
-def _spans(text: str) -> list[tuple[str, bool]]:
-    """Words and `code`, which the template escapes alike. Escaping trims, so spaces stand apart."""
-    parts = re.split(r"( ?)`([^`]+)`( ?)", plain(text, 1500))
-    return [(part, n % 4 == 2) for n, part in enumerate(parts) if part]
-
-
 def pull_request(review: Review) -> str:
     return markdown.fill(
         "upgrade.md.jinja",
@@ -107,7 +100,7 @@ def pull_request(review: Review) -> str:
         conclusion=totals.conclusion(review),
         parts=_parts(_sections(review, everything=False, hidden_too=not review.script)),
         totals=totals.lines(review),
-        spans=_spans,
+        prose=markdown.with_code,
         plain=plain,
         most=_MOST_PLACES,
     )
