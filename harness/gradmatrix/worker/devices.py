@@ -107,8 +107,8 @@ def seed(device: str, number: int) -> None:
 
 
 def generators() -> dict[tuple[str, int], Any]:
-    """The default generator of each accelerator that has been started, by its kind and index."""
-    found = {}
+    """The default generator of the CPU and of each started accelerator, by kind and index."""
+    found = {("cpu", 0): torch.default_generator}
     for device in started():
         only = _ask(device, "_get_default_mps_generator")
         listed = [only] if only else getattr(_module(device), "default_generators", ())

@@ -47,7 +47,7 @@ def apart() -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
-        for generator in (torch.default_generator, *devices.generators().values()):
+        for generator in devices.generators().values():
             undo.callback(generator.set_state, generator.get_state())
         for switch in devices.turn_off_tf32():
             undo.callback(setattr, *switch)

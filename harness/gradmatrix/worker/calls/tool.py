@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
@@ -48,8 +48,6 @@ class _Tool(execution.Tool):
         self.recorder = Recorder(_folder(job), job.settings["limit"], lambda: self.count.steps)
         self.lines, self.compiled, self.pid = Lines(), False, os.getpid()
         self.unchecked: dict[Part, None] = {}
-        # Never closed: the process ends with the script.
-        self.held = ExitStack()
         self.optimizers: dict[str, list[str]] = {}
         """The implementations that each may use, named as the sweep's checks are."""
         self.passes = Passes(self.recorder)
@@ -57,7 +55,7 @@ class _Tool(execution.Tool):
         interceptor = Interceptor(self._tap, lambda: self.recorder.here.busy, also=_VIEWS)
         interceptor.show_python_functions()
         interceptor.show_custom_backwards()
-        interceptor.install(self.held, self.unchecked.setdefault, self._without_compiler())
+        interceptor.install(execution.PATCHES, self.unchecked.setdefault, self._without_compiler())
         self.lines.start()
 
     def _is_reported(self) -> bool:

@@ -35,19 +35,14 @@ def _state(generator: Any) -> bytes:
     return hashlib.sha1(generator.get_state().numpy().tobytes()).digest()
 
 
-def _generators() -> dict[tuple[str, int], Any]:
-    """The CPU's, and one for each accelerator that the script has started."""
-    return {_CPU: torch.default_generator, **devices.generators()}
-
-
 def _states() -> dict[tuple[str, int], bytes]:
-    return {place: _state(generator) for place, generator in _generators().items()}
+    return {place: _state(generator) for place, generator in devices.generators().items()}
 
 
 def _place(device: Any) -> tuple[str, int]:
     """The key of the generator that a device draws from. An unknown device gets the CPU's."""
     place = _CPU if device is None else (device.type, device.index or 0)
-    return place if place in _generators() else _CPU
+    return place if place in devices.generators() else _CPU
 
 
 class Draws:
@@ -65,14 +60,14 @@ class Draws:
         self.reseed("start")
 
     def reseed(self, *why: object) -> None:
-        for generator in _generators().values():
+        for generator in devices.generators().values():
             generator.manual_seed(seed_of(self.seed, *why))
         self._left = _states()
 
     def strayed(self) -> bool:
         """Whether torch has drawn by itself, in C++, since this was last asked."""
         before, self._left = self._left, _states()
-        for place, generator in _generators().items():
+        for place, generator in devices.generators().items():
             if self._left[place] != before.get(place):
                 # The script may have seeded it, or its device has only just started.
                 fresh = torch.Generator(generator.device).manual_seed(generator.initial_seed())
@@ -85,7 +80,7 @@ class Draws:
     ) -> Any:
         """`state` is the generator's before torch's own function moved it."""
         what = f"{kind} of {size}"
-        key = (state or _state(generator or _generators()[_place(device)]), what)
+        key = (state or _state(generator or devices.generators()[_place(device)]), what)
         if key not in self._seeds:
             if self._counted_at != self._step():
                 self._counted_at = self._step()
@@ -97,7 +92,7 @@ class Draws:
             if not kind.startswith("initial"):
                 self._note(what)
         seed = self._seeds[key]
-        if generator is None or any(generator is each for each in _generators().values()):
+        if generator is None or any(generator is each for each in devices.generators().values()):
             self.reseed(seed)
         else:
             generator.manual_seed(seed)

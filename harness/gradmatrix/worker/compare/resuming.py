@@ -48,7 +48,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _generators() -> list[int]:
-    own = (torch.default_generator, *devices.generators().values())
+    own = devices.generators().values()
     states = [random.getstate(), np.random.get_state(), *(g.get_state().tolist() for g in own)]
     return [zlib.crc32(pickle.dumps(each)) for each in states]
 

@@ -62,7 +62,7 @@ class _Computed(torch.autograd.Function):
 
 
 def generator_states() -> list[torch.Tensor]:
-    return [each.get_state() for each in (torch.default_generator, *devices.generators().values())]
+    return [each.get_state() for each in devices.generators().values()]
 
 
 class Sample:
@@ -119,8 +119,7 @@ class Sample:
             for t, value in zip(self.held, values):
                 undo.callback(setattr, t, "data", t.data)
                 t.data = value
-            generators = (torch.default_generator, *devices.generators().values())
-            for generator, state in zip(generators, self.states):
+            for generator, state in zip(devices.generators().values(), self.states):
                 generator.set_state(state) if seed is None else generator.manual_seed(seed)
             yield
 

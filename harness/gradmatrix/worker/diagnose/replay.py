@@ -91,7 +91,7 @@ def _together(
     last = {value: call for call in recorded.calls for value in (*call.results, *call.inputs)}
     written = {each.base or each for call in recorded.calls for each in call.written}
     known: list[dict[Value, Tensor]] = [{} for _ in range(len(changes) + 1)]
-    generators = (torch.default_generator, *devices.generators().values())
+    generators = devices.generators().values()
     for call in recorded.calls:
         for value in (v for v in call.inputs if v.held is not None and v not in known[0]):
             for each in known:

@@ -58,6 +58,12 @@ def capture(operation: str, start: FrameType | None = None) -> Site:
     return Site(users, operation, library, module)
 
 
+def running_line() -> Lines:
+    """The first line of the site that `capture` would give, without walking the whole stack."""
+    frame = next(places.user_frames(), None)
+    return places.lines_of([frame]) if frame else capture("").lines[:1]
+
+
 def parting(ones: Lines, others: Lines) -> int:
     """How many of their outermost lines two stacks share."""
     pairs = enumerate(zip(reversed(ones), reversed(others)))

@@ -9,7 +9,7 @@ import linecache
 import re
 from typing import Any, Iterator
 
-from gradmatrix.worker.diagnose.sites import Lines, Site, capture, parting
+from gradmatrix.worker.diagnose.sites import Lines, Site, parting
 from gradmatrix.worker.observe import places
 
 _SWITCH = re.compile(r"no_grad|inference_mode|set_grad_enabled")
@@ -71,12 +71,6 @@ def _written(statement: Any) -> set[str]:
     targets = getattr(statement, "targets", [])
     targets = [statement.value] if isinstance(statement, ast.Expr) else targets
     return {*_names(statement, ast.Store), *(name for each in targets for name in _root(each))}
-
-
-def running_line() -> Lines:
-    """The first line of the site that `capture` would give, without walking the whole stack."""
-    frame = next(places.user_frames(), None)
-    return places.lines_of([frame]) if frame else capture("").lines[:1]
 
 
 @functools.lru_cache(maxsize=4096)

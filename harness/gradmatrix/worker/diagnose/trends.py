@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import memory, source
+from gradmatrix.worker.diagnose import memory, sites
 from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.diagnose.sites import Lines
 
@@ -31,7 +31,7 @@ class Trends:
         values = inputs[0].detach()
         if not memory.is_readable(values) or values.is_complex() or not values.numel():
             return
-        lines = source.running_line()
+        lines = sites.running_line()
         if operation.stem == "exp":
             powers = float(values.float().max()) / math.log(10)
             self._add(lines, "the input of exp is growing", step, powers)

@@ -10,7 +10,7 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn import Parameter
 
-from gradmatrix.worker.diagnose import memory, sites, source
+from gradmatrix.worker.diagnose import memory, sites
 from gradmatrix.worker.diagnose.check import Backward, Check, Concern
 from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.findings import Wording
@@ -63,7 +63,7 @@ class LossBroadcasts(Check):
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
         stem, result = operation.stem, results[0]
         if len(inputs) == 1 and result.dim() > inputs[0].dim() and result._base is not None:
-            self.widened.append((id(result), source.running_line()))
+            self.widened.append((id(result), sites.running_line()))
         claim = next(filter(None, map(self.outer.get, inputs)), None) if self.outer else None
         if claim is None:
             if len(inputs) == 2 and _PAIRING.fullmatch(stem):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Iterator, NamedTuple
 
 from torch import Tensor
 
-from gradmatrix.worker.diagnose import memory, sites, source
+from gradmatrix.worker.diagnose import memory, sites
 from gradmatrix.worker.diagnose.check import Check, Concern, Ending
 from gradmatrix.worker.diagnose.claims import Causes, Claim
 from gradmatrix.worker.diagnose.findings import Wording
@@ -93,7 +93,7 @@ class OutputDropped(Check):
         self.read += [(record.time, record.sources) for record in records if record]
 
     def _line(self, module: Any) -> _Line:
-        key = (source.running_line(), id(module))
+        key = (sites.running_line(), id(module))
         if key not in self.lines:
             site = sites.capture(type(module).__name__)._replace(module=weakref.ref(module))
             self.lines[key] = _Line(site, module)
