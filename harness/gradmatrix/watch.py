@@ -16,8 +16,14 @@ from typing import Iterator
 
 from gradmatrix.worker.diagnose import text
 from gradmatrix.worker.diagnose.findings import Diagnosis, Finding, Kind
+from gradmatrix.worker.script.unchecked import Part
 
 __all__ = ["Finding", "Kind", "Watched", "watch"]
+
+_UNVERIFIED = (
+    "Each call against finite differences. Inside another watch, `verify=True` works only if the "
+    "outer one has it too, or if `diagnose` has --verify."
+)
 
 
 def _printable(line: str) -> str:
@@ -99,8 +105,10 @@ def watch(quiet: bool = False, verify: bool = False) -> Iterator[Watched]:
     finally:
         taken = count.steps if count else steps.taken()
         *_, after = session.diagnoses(Ending(taken, error is not None, error))
+        unverified = [Part(_UNVERIFIED)] if verify and not after.every_call else []
         watched.diagnosis = replace(
             after,
+            unchecked=(*after.unchecked, *unverified),
             findings=_since(before.findings, after.findings),
             notes=_since(before.notes, after.notes),
             backwards=after.backwards - before.backwards,

@@ -220,6 +220,9 @@ def test_watch_reports_fails_a_test_and_leaves_torch_as_it_was(python, release):
         gate.sum().backward()
         with watch(quiet=True) as inner:
             critic(torch.randn(3)).backward()
+        with watch(quiet=True, verify=True) as unverified:
+            pass
+    assert "verify=True" in unverified.diagnosis.unchecked[0].what
     assert state() == before
     assert [finding.kind for finding in seen.findings] == [Kind.CHANGED]
     inner.check()
