@@ -43,6 +43,20 @@ FAULTY = {
             loss.backward()
             optimizer.step()
     """,
+    "no-sync with SyncBatchNorm": """
+        # torch's own Function exchanges the statistics. Only its kernels for CUDA are replaced.
+        torch.batch_norm_stats = lambda x, eps: (x.mean(0), x.std(0))
+        torch.batch_norm_gather_stats_with_counts = lambda x, mean, std, *_: (mean[0], std[0])
+        torch.batch_norm_elemt = lambda x, *_: x.clone()
+        torch.cuda.is_current_stream_capturing = bool
+        sync, rest = nn.modules._functions.SyncBatchNorm.apply, (1e-5, 0.1, dist.group.WORLD, 2)
+        net[1].register_forward_hook(lambda m, x, y: y + sync(y.detach(), *[None] * 4, *rest))
+        model = DDP(net)
+        for _ in range(30):
+            with model.no_sync():  # <-
+                backward(model)
+            optimizer.step()
+    """,
     "no-sync": """
         model = DDP(net)
         for _ in range(30):

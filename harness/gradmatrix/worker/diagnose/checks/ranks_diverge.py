@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, ClassVar, Iterable, Iterator, NamedTuple
 
 import torch
@@ -15,7 +16,10 @@ from gradmatrix.worker.diagnose.findings import Wording
 from gradmatrix.worker.diagnose.patience import Wish
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
+from gradmatrix.worker.observe import places
 
+_SYNC_NORM = "torch.nn.modules._functions"
+"""Where SyncBatchNorm exchanges statistics, which neither splits nor averages a model."""
 TOPIC = "steps"
 _LONGEST_ROUND = 64
 """Steps after which ranks that average their weights now and then would have done so."""
@@ -157,6 +161,8 @@ class RanksDiverge(Check):
             self.synced[id(call.args[0])] = on or self.turned_off or False
 
     def _collective(self, call: Call) -> None:
+        if any(places.module_of(frame) == _SYNC_NORM for frame in places.stack(sys._getframe())):
+            return
         given = (*call.args, *call.kwargs.values())
         tensors: list[Any] = [t for t in given if isinstance(t, (Tensor, list))]
         is_large = any(isinstance(t, list) or t.numel() > 8 for t in tensors)
