@@ -128,9 +128,10 @@ def test_the_scheduler_bounds_the_children_on_the_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(children, "start", start)
     monkeypatch.setattr(children, "collect", lambda child, _: running.remove(child) or {})
     monkeypatch.setattr(pool.processes, "kill_orphans", lambda spare=(): None)
+    monkeypatch.setattr(pool.processes, "is_abandoned", lambda: False)
     tasks = [Task(n, "broken", "cuda" if n < 6 else "cpu") for n in range(12)]
     settings = Settings(False, jobs=4, gpu_jobs=2, threads=1, timeout=1, memory=1)
-    assert len(list(filter(None, pool._outcomes(tmp_path, settings, tasks, lambda: False)))) == 12
+    assert len(list(filter(None, pool._outcomes(tmp_path, settings, tasks)))) == 12
     assert max(crowd.count("cuda") for crowd in crowds) == 2
     assert max(map(len, crowds)) == 4
 
