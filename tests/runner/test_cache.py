@@ -4,6 +4,7 @@ import pytest
 
 from gradmatrix.corpus import selection
 from gradmatrix.runner import cache, processor
+from gradmatrix.runner.cache import Log
 from gradmatrix.runner.request import Request
 from support import snapshot, write_case
 
@@ -140,3 +141,8 @@ def test_two_runs_write_the_same_bytes(run_on, tmp_path):
         snapshot(tmp_path / "a")
     )
     assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b")
+
+
+def test_blank_and_torn_lines_of_a_log_are_skipped(tmp_path):
+    (tmp_path / "log").write_bytes(b'\n{"key":"torn')
+    assert Log(tmp_path / "log").read() == {}
