@@ -99,3 +99,17 @@ def test_new_writes_a_case_that_runs_and_overwrites_nothing(gradmatrix, run, tmp
 def test_a_file_that_declares_its_encoding_is_read_in_it(tmp_path):
     (tmp_path / "old.py").write_bytes(f"# -*- coding: cp1252 -*-\n{SOURCE}".encode("cp1252"))
     assert read(tmp_path / "old.py").title == "Größe."
+
+
+def test_a_case_can_spawn_a_process_that_runs_one_of_its_functions(run, tmp_path):
+    source = """
+import multiprocessing
+
+def answer(): return [2.0]
+def expected(): return [2.0]
+
+def broken():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(answer).get(30)
+"""
+    assert run(write_case(tmp_path, "", head=source)).verdicts == {"broken": "ok"}

@@ -35,6 +35,7 @@ from gradmatrix.worker.processes import limit_memory
 # At import, so that forked children inherit the state: seeding torch takes 4 ms.
 control.seed()
 
+_MODULE = "gradmatrix_case"
 _reporter = [0]
 """The process that writes the result. One that the variant forked may come back as well."""
 
@@ -56,7 +57,7 @@ def _isolate(task: Task, settings: Settings, folder: Path) -> None:
 
 def _load(task: Task) -> ModuleType:
     """Run the source that the controller hashed, not whatever the file holds by now."""
-    module = ModuleType("__main__" if task.script else "gradmatrix_case")
+    module = ModuleType("__main__" if task.script else _MODULE)
     module.__file__ = task.path
     sys.modules[module.__name__] = module
     # Last, so that a stray `copy.py` beside the file shadows nothing.
@@ -65,6 +66,13 @@ def _load(task: Task) -> ModuleType:
     linecache.cache[task.path] = (len(task.source), None, lines, task.path)
     exec(compile(task.source, task.path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _make_importable(task: Task, folder: Path) -> None:
+    """A process that the case spawns imports the case by name, to unpickle its functions."""
+    code = f"__file__ = {task.path!r}\nexec(compile({task.source!r}, __file__, 'exec'))\n"
+    (folder / f"{_MODULE}.py").write_text(code, encoding="utf-8")
+    sys.path.append(str(folder))
 
 
 @contextmanager
@@ -177,6 +185,7 @@ def run(task: Task, settings: Settings, folder: Path) -> None:
     _reporter[0] = os.getpid()
     os.ftruncate(2, 0)  # a spawned child has printed whatever importing torch prints
     _isolate(task, settings, folder)
+    _make_importable(task, folder)
     observe.record_warnings(task, folder)
     imported = task.function == CONTROL or task.script
     record: Record
