@@ -11,6 +11,7 @@ from gradmatrix import results
 from gradmatrix.corpus import selection
 from gradmatrix.report import publishing
 from gradmatrix.results import merging
+from gradmatrix.runner.measure import NOT_REACHED
 from gradmatrix.verdict import Verdict
 from support import ROOT, call, snapshot, write_case
 
@@ -115,6 +116,16 @@ def test_a_verdict_other_than_the_published_one_is_a_finding(shard, gradmatrix):
     assert result.status == 1
     (finding,) = result.json["findings"]
     assert (finding["variant"], finding["published"]) == ("broken", "silent-wrong")
+
+
+def test_a_stopped_run_is_not_reported_as_a_pass(shard, gradmatrix, tmp_path):
+    sheet = results.read(shard("whole", "step_between_backwards"))
+    last = results.not_run(sheet.cells[-1], "cpu", NOT_REACHED.detail)
+    results.write(tmp_path / "a", msgspec.structs.replace(sheet, cells=[*sheet.cells[:-1], last]))
+    result = gradmatrix("report", "a", "--out", "b")
+    assert result.status == 2
+    assert f"stopped before it came to {last.name}" in result.text
+    assert gradmatrix("report", "whole", "--out", "b").status == 0
 
 
 def test_a_run_cannot_write_the_published_results(run, tmp_path):

@@ -9,7 +9,9 @@ import click
 from gradmatrix import results
 from gradmatrix.cli import options, output
 from gradmatrix.corpus import selection
+from gradmatrix.files import some
 from gradmatrix.results import baseline, merging
+from gradmatrix.runner.measure import NOT_REACHED
 
 
 @click.command()
@@ -39,4 +41,11 @@ def report(
     if not any(sheet.ran for sheet in sheets):
         output.complain("nothing ran in these results: every cell is n/a or not-run.")
         return 2
+    cells = (cell for sheet in sheets for cell in sheet.cells)
+    if missed := [cell.name for cell in cells if cell.observation == NOT_REACHED]:
+        output.complain(
+            f"a run was stopped before it came to {some(missed, 3)}. "
+            "Finish it with `gradmatrix run --resume`, and merge again."
+        )
+        return 1 if findings else 2
     return 1 if findings else 0

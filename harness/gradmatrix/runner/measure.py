@@ -28,7 +28,7 @@ from gradmatrix.verdict import judge
 from gradmatrix.worker.case import job
 from gradmatrix.worker.case.job import CONTROL, CPU_ONLY, EXPECTED, Record, Task
 
-_NOT_REACHED = Observation(Outcome.UNAVAILABLE, "the run was stopped before it came to this cell")
+NOT_REACHED = Observation(Outcome.UNAVAILABLE, "the run was stopped before it came to this cell")
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Column:
     def sheet(self) -> Sheet:
         torch = str(self.target)
         cells = [
-            Cell.judged(case, v, torch, self.device, self.seen.get((case.id, v), _NOT_REACHED))
+            Cell.judged(case, v, torch, self.device, self.seen.get((case.id, v), NOT_REACHED))
             for case in self.cases
             for v in case.variants
         ]
