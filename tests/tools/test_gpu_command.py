@@ -1,14 +1,20 @@
 """`gradmatrix gpu`, rehearsed on the CPU."""
 
 import json
+import math
 import shutil
+import sys
 import zipfile
 
 import pytest
 
 from gradmatrix import results
+from gradmatrix.cli.run import run
+from gradmatrix.cli.sweep import sweep
 from gradmatrix.corpus import operators
 from gradmatrix.results import sweeps
+from gradmatrix.tools.gpu import stages
+from gradmatrix.tools.gpu.visit import Summary, Visit
 from gradmatrix.verdict import Verdict
 from support import finish, start, wait_for
 
@@ -22,12 +28,12 @@ def rehearsal(python_of):
 def test_a_rehearsal_that_is_cut_short_resumes_from_its_archive_and_is_published(
     gradmatrix, rehearsal, checkout, tmp_path
 ):
-    stages = ("--only", "corpus", "--only", "sweep", "--only", "slow-cases")
-    late = gradmatrix(*rehearsal, *stages, "--minutes", 0.1)
+    only = ("--only", "corpus", "--only", "sweep", "--only", "slow-cases")
+    late = gradmatrix(*rehearsal, *only, "--minutes", 0.1)
     assert late.status == 2 and "sweep: not finished" in late.text and "again to go on" in late.text
 
     path = sweeps.path_of(tmp_path / "gpu", "1.4.0", "cpu")
-    process = start(*rehearsal, *stages, cwd=tmp_path, env={"GRADMATRIX_HOME": tmp_path / "first"})
+    process = start(*rehearsal, *only, cwd=tmp_path, env={"GRADMATRIX_HOME": tmp_path / "first"})
     wait_for(path.exists, 1200)
     process.terminate()
     assert finish(process).status == 130
@@ -36,7 +42,7 @@ def test_a_rehearsal_that_is_cut_short_resumes_from_its_archive_and_is_published
 
     # Another machine has only the archive.
     shutil.rmtree(tmp_path / "gpu")
-    result = gradmatrix(*rehearsal, *stages, env={"GRADMATRIX_HOME": tmp_path / "second"})
+    result = gradmatrix(*rehearsal, *only, env={"GRADMATRIX_HOME": tmp_path / "second"})
     assert "on cpu: corpus" not in result.err and "not finished" not in result.text
     log = (tmp_path / "gpu/logs/sweep.txt").read_text()
     assert f"sweeping, {before} of" in log
@@ -81,3 +87,21 @@ def test_an_archive_of_the_users_own_is_left_alone(gradmatrix, rehearsal, tmp_pa
     assert result.status == 2 and "gpu.zip is not from this command" in result.text
     assert [path.name for path in tmp_path.iterdir()] == ["gpu.zip"]
     assert zipfile.ZipFile(tmp_path / "gpu.zip").namelist() == ["photo.png"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "jobs"),
+    [("corpus", 16), ("candidates", 3), ("sweep", 16), ("slow-cases", 16), ("modes", 16)],
+)
+def test_a_stage_gives_its_command_options_that_it_takes(monkeypatch, tmp_path, stage, jobs):
+    given = []
+
+    def parse(visit, log, name, *arguments):
+        command = {"run": run, "sweep": sweep}[name]
+        given.append(command.make_context(name, list(map(str, arguments))).params["gpu_jobs"])
+        return 0, b""
+
+    monkeypatch.setattr(Visit, "call", parse)
+    visit = Visit(sys.executable, Summary("1.4.0", "cpu"), 16, tmp_path, tmp_path, math.inf)
+    stages.STAGES[stage](visit)
+    assert set(given) == {jobs}

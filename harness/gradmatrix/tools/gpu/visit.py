@@ -78,10 +78,10 @@ class Visit:
         content = msgspec.json.format(msgspec.json.encode(self.summary))
         write_atomically(self.folder / SUMMARY, content)
 
-    def measure(self, log: str, *arguments: str | Path) -> int:
-        """The status of `run` or `sweep` with this visit's interpreter and device."""
+    def measure(self, log: str, command: str, *arguments: str | Path) -> int:
+        """The status of `run` or `sweep` with this visit's options, which `arguments` outweigh."""
         where = ("--python", self.python, "--device", self.device, "--gpu-jobs", str(self.jobs))
-        return self.call(log, *arguments, *where)[0]
+        return self.call(log, command, *where, *arguments)[0]
 
     def call(self, log: str, *arguments: str | Path) -> tuple[int, bytes]:
         """The command's status and standard output. All that it prints also goes into the log."""
