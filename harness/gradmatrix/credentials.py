@@ -16,6 +16,7 @@ _WORD = r"token|secret|passw(or)?d|passphrase|pwd?|pass|credentials?|auth(orizat
 _NAME = re.compile(rf"(?i)(?<![a-z])({_WORD})(?![a-z])|(token|secret|password)$")
 """`hf-token`, `API_KEY` and `authToken` match, and `max_tokens` and `tokenizer` do not."""
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(\w+[-_.]){0,3}[a-zA-Z\d+=]{20,}[\w+=.-]*")
+_VALUE = r"(?!--)(?=[\w+/=.-]*\d)[^'\"`\s]{8,}"
 _IN_ANY_TEXT = [
     re.compile(r"(?P<before>://|(https?|ssh):/)[^/\s'\"`]+(?=@)"),
     re.compile(rf"(?i)(?P<before>[?&][\w-]*({_WORD}|sig|signature)=)[^&\s'\"`]+"),
@@ -26,6 +27,10 @@ _IN_ANY_TEXT = [
     re.compile(
         rf"(?i)(?P<before>(?<![a-z])({_WORD})['\"\]]* *[=:] *['\"])(?=[^'\"]*\d)[^'\"\s]{{8,}}"
     ),
+    # An error repeats a command that the script started, as a list or as a line for the shell.
+    re.compile(rf"(?i)(?P<before>(?<![a-z])({_WORD})['\"], *['\"]){_VALUE}"),
+    re.compile(rf"(?i)(?P<before>(?<![\w-])--([\w-]*[_-])?({_WORD})[ =]){_VALUE}"),
+    re.compile(rf"(?P<before>\b[A-Z_]*(KEY|TOKEN|SECRET|PASSWORD)=){_VALUE}"),
 ]
 _PROSE = frozenset({"message", "error", "detail", "source", "reason", "what", "missing", "output"})
 

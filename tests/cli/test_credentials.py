@@ -61,10 +61,20 @@ def test_a_misplaced_argument_is_not_repeated(gradmatrix, tmp_path, command):
         ("https://host/f?X-Amz-Signature=abc&part=1", "https://host/f?X-Amz-Signature=****&part=1"),
         ("login('hf_" + "aB3" * 11 + "')", "login('****')"),
         ('wandb.login(key="0a1b2c3d4e5f")', 'wandb.login(key="****")'),
+        ('setdefault("WANDB_API_KEY", "0a1b2c3d")', 'setdefault("WANDB_API_KEY", "****")'),
+        ("Command '['up', '--api-key', '0a1b2c3d']'", "Command '['up', '--api-key', '****']'"),
+        ("Command 'up --hf-token 0a1b2c3d -v'", "Command 'up --hf-token **** -v'"),
+        ("Command 'HF_TOKEN=0a1b2c3d up'", "Command 'HF_TOKEN=**** up'"),
         ("pass 1b2c3d4e5f6a7b8c9d0e1f2a and hunter22", "pass **** and ****"),
         *(
             (text, text)
-            for text in ("bert-base-uncased 100000", 'sorted(x, key="accuracy")', "a @ b")
+            for text in (
+                "bert-base-uncased 100000",
+                'sorted(x, key="accuracy")',
+                "a @ b",
+                'f(key, "layer1.weight", token=layer1.weight)',
+                "--max-tokens 10000000 --no-auth --fp16-full-eval",
+            )
         ),
     ],
 )
