@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import json
 import os
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -19,16 +21,28 @@ def some(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + more
 
 
+def _is_standard_output(path: Path) -> bool:
+    """Whether it is a link such as /dev/stdout, which looks like a file after `> FILE`."""
+    with suppress(OSError):
+        return path.is_symlink() and os.path.samestat(path.stat(), os.fstat(1))
+    return False
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """An interruption leaves the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    content = content.encode() if isinstance(content, str) else content
+    if _is_standard_output(path):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        return
     if path.exists() and not path.is_file():
-        # Renaming over /dev/stdout or a pipe would replace it.
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        # Renaming over a device or a pipe would replace it.
+        path.write_bytes(content)
         return
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
