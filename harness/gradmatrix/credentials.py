@@ -25,7 +25,8 @@ _IN_ANY_TEXT = [
         r"(?P<before>\b)(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{16,}"
     ),
     re.compile(
-        rf"(?i)(?P<before>(?<![a-z])({_WORD})['\"\]]* *[=:] *['\"])(?=[^'\"]*\d)[^'\"\s]{{8,}}"
+        rf"(?i)(?P<before>((?<![a-z])({_WORD})|token|secret|password)['\"\]]*"
+        r"(: *str)? *[=:] *['\"])(?=[^'\"]*\d)[^'\"\s]{8,}"
     ),
     # An error repeats a command that the script started, as a list or as a line for the shell.
     re.compile(rf"(?i)(?P<before>(?<![a-z])({_WORD})['\"], *['\"]){_VALUE}"),

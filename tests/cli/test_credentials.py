@@ -65,6 +65,8 @@ def test_a_misplaced_argument_is_not_repeated(gradmatrix, tmp_path, command):
         ("Command '['up', '--api-key', '0a1b2c3d']'", "Command '['up', '--api-key', '****']'"),
         ("Command 'up --hf-token 0a1b2c3d -v'", "Command 'up --hf-token **** -v'"),
         ("Command 'HF_TOKEN=0a1b2c3d up'", "Command 'HF_TOKEN=**** up'"),
+        ('api_key: str = "0a1b2c3d"', 'api_key: str = "****"'),
+        ('log_in(authToken="0a1b2c3d")', 'log_in(authToken="****")'),
         ("pass 1b2c3d4e5f6a7b8c9d0e1f2a and hunter22", "pass **** and ****"),
         *(
             (text, text)
