@@ -38,6 +38,7 @@ def test_encodings_line_endings_and_folder_names_change_nothing(run, tmp_path):
         ("def broken(:\n", "line 1"),
         ("", "no function `broken`"),
         ("def broken(): pass", "no function `expected`"),
+        ("def broken(): pass\ndef fixed2(): pass", "Name it `fixed_2`"),
         ("CASE = {'raise': []}", "Did you mean raises"),
         ("CASE = {'kind': 'bug'}", "mistake, defect, convention"),
         ("CASE = dict(kind='defect')", "literal"),

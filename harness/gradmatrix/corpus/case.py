@@ -24,6 +24,7 @@ from gradmatrix.verdict import Rules
 ROLES = ("broken", "tempting", "fixed")
 
 _VARIANT = r"broken(?:_\w+)?|tempting_\w+|fixed(?:_\w+)?"
+_NUMBERED = re.compile(rf"({'|'.join(ROLES)})(\d+)")
 _SAY_NOTHING_OF_FAILURES = {"packages", "rtol"}
 
 
@@ -119,6 +120,8 @@ def _parse(case: Case) -> Case:
         case, variants = replace(case, is_script=True), {"broken": ""}
     elif not any(role(variant) == "broken" for variant in variants):
         raise ValueError("it defines no function `broken`. Add one that returns the gradients")
+    elif misnamed := next(filter(None, map(_NUMBERED.fullmatch, functions)), None):
+        raise ValueError(f"`{misnamed[0]}` would not run. Name it `{misnamed[1]}_{misnamed[2]}`")
     elif "expected" not in functions:
         raise ValueError("it defines no function `expected`. Add one that returns the right answer")
     title, _, explanation = (ast.get_docstring(tree) or "").partition("\n")
