@@ -69,7 +69,7 @@ def table() -> dict[str, Operator]:
             _family(path, operators)
         except KeyError as error:
             raise GradmatrixError(f"{path} uses ${error.args[0]}, which [words] lacks.") from error
-        except (msgspec.DecodeError, ValueError) as error:
+        except ValueError as error:
             raise GradmatrixError(
                 f'{path} is not valid ({error}). An entry reads: sin = ["f(x[H,W])"]'
             ) from error

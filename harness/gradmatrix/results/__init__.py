@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gradmatrix.corpus.case import Case
 from gradmatrix.errors import GradmatrixError
@@ -164,7 +164,7 @@ def read(path: Path, pool: Pool | None = None) -> Sheet:
             )
         sheet = msgspec.json.decode(content, type=Sheet)
         _check(sheet)
-    except (msgspec.DecodeError, InvalidVersion, ValueError) as error:
+    except ValueError as error:
         raise GradmatrixError(
             f"{path} is truncated, or is not a results file ({error}). "
             "Copy it again, or move it away and repeat the run that wrote it."

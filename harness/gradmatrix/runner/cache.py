@@ -56,7 +56,7 @@ class Log:
         decode = msgspec.json.Decoder(Entry).decode
         with suppress(OSError), self.path.open("rb") as file:
             for line in file:
-                with suppress(msgspec.DecodeError, ValueError):
+                with suppress(ValueError):
                     entry = decode(line)
                     entries[entry.key] = entry
         return entries
