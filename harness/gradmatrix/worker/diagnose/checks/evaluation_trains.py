@@ -52,7 +52,7 @@ class Cause(Causes):
 
 @dataclass(eq=False)
 class _Source:
-    """The calls of a training layer that come by one chain of lines."""
+    """The calls of a training layer that come by one chain of lines, in one grad mode."""
 
     claim: Claim
     backwards: int
@@ -87,7 +87,7 @@ class EvaluationTrains(Check):
     rehearsed = False  # BatchNorm starts torch's threads, after which a forked child hangs.
 
     def prepare(self) -> None:
-        self.sources: dict[tuple[Lines, Cause], _Source] = {}
+        self.sources: dict[tuple[Lines, Cause, bool], _Source] = {}
         self.behind: Tags[frozenset[_Source]] = Tags()
         self.switched_on: set[int] = set()
         """The modules whose own `train()` the script called, as Monte Carlo dropout does."""
@@ -109,15 +109,17 @@ class EvaluationTrains(Check):
         running, site = self.facts.running(), sites.capture(operation.name)
         is_deaf = any(not module.training for module in running)
         cause = Cause.DEAF if is_deaf else Cause.NO_EVAL
-        if (site.lines, cause) not in self.sources:
+        # A loop over phases trains and evaluates by the same lines.
+        key = (site.lines, cause, torch.is_grad_enabled())
+        if key not in self.sources:
             what = "updated its statistics" if "norm" in operation.name else "drew a dropout mask"
             mode = "although the model was in eval mode" if is_deaf else "in training mode"
             detail = f"In a pass that was only scored, {operation.name} {what}, {mode}."
             at = site if is_deaf else self.facts.entered_at() or site
             meant = bool(running) and id(running[-1]) in self.switched_on
             claim = self.claim(cause, detail, at, meant=meant, origin=site)
-            self.sources[site.lines, cause] = _Source(claim, self.backwards)
-        source = self.sources[site.lines, cause]
+            self.sources[key] = _Source(claim, self.backwards)
+        source = self.sources[key]
         if not source.is_trained and len(source.inputs) < _MOST_INPUTS:
             checksum = memory.checksum(given.detach())
             source.is_repeated |= checksum in source.inputs and "norm" not in operation.name

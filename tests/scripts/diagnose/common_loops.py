@@ -1,0 +1,56 @@
+"""Common faulty loops, each with the causes that must be found, and healthy ones that look alike.
+
+Run as a script, it watches each of them, and prints what was due and what was found.
+"""
+
+import json
+
+import torch
+from relations import classify, mlp
+from torch import nn
+
+from gradmatrix.watch import watch
+
+RESULTS = {}
+
+
+def finds(*causes):
+    def run(function):
+        torch.manual_seed(0)
+        with watch(quiet=True) as seen:
+            function()
+        assert not seen.diagnosis.unchecked, seen
+        RESULTS[function.__name__] = causes, [each.cause for each in seen.findings]
+
+    return run
+
+
+def loss_of(model):
+    return classify(model(torch.randn(6, 4)))
+
+
+def phases(switches):
+    model = mlp(nn.Dropout())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for phase in ("train", "val") * 3:
+        model.train(phase == "train" or not switches)
+        optimizer.zero_grad()
+        with torch.set_grad_enabled(phase == "train"):
+            loss = loss_of(model)
+            if phase == "train":
+                loss.backward()
+                optimizer.step()
+
+
+@finds("no-eval")
+def phases_without_eval():
+    phases(switches=False)
+
+
+@finds()
+def phases_with_eval():
+    phases(switches=True)
+
+
+if __name__ == "__main__":
+    print(json.dumps(RESULTS))
