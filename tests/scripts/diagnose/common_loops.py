@@ -6,7 +6,7 @@ Run as a script, it watches each of them, and prints what was due and what was f
 import json
 
 import torch
-from relations import classify, mlp
+from relations import classify, mlp, train
 from torch import nn
 
 from gradmatrix.watch import watch
@@ -50,6 +50,13 @@ def phases_without_eval():
 @finds()
 def phases_with_eval():
     phases(switches=True)
+
+
+@finds()
+def first_loss_printed_before_training():
+    model = mlp(nn.Dropout())
+    loss_of(model).item()
+    train(model, lambda: loss_of(model))
 
 
 if __name__ == "__main__":

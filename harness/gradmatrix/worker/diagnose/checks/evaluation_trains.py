@@ -183,10 +183,13 @@ class EvaluationTrains(Check):
     def found(self, ending: Ending) -> Iterator[Claim]:
         yield from self.claims.values()
         claims: dict[Lines, Claim] = {}
-        for each in self.sources.values():
+        for (_, _, has_graph), each in self.sources.items():
             # The run may have ended just before the backward call.
             is_over = each.backwards < self.backwards or not ending.cut_short
             if each.is_scored and not each.is_trained and is_over:
                 meant = each.claim.meant or (each.is_repeated and each.is_combined)
+                # One plain pass before training only tries the model out.
+                is_single = len(each.inputs) == 1 and not each.is_repeated
+                meant |= is_single and has_graph and not each.backwards
                 claims.setdefault(each.claim.line, each.claim._replace(meant=meant))
         yield from claims.values()
