@@ -6,7 +6,7 @@ Run as a script, it watches each of them, and prints what was due and what was f
 import json
 
 import torch
-from relations import classify, mlp, train
+from relations import accuracy, classify, mlp, train
 from torch import nn
 
 from gradmatrix.watch import watch
@@ -57,6 +57,21 @@ def first_loss_printed_before_training():
     model = mlp(nn.Dropout())
     loss_of(model).item()
     train(model, lambda: loss_of(model))
+
+
+@finds("left-in-eval")
+def evaluated_after_every_step():
+    model = mlp(nn.Dropout())
+    train(model, lambda: loss_of(model), after=lambda: accuracy(model.eval()))
+
+
+@finds()
+def frozen_batch_norm_and_an_accuracy_after_every_step():
+    model = mlp(nn.BatchNorm1d(8))
+    train(model, lambda: loss_of(model))
+    model[1].eval()
+    accuracy(model)
+    train(model, lambda: loss_of(model), after=lambda: accuracy(model))
 
 
 if __name__ == "__main__":

@@ -42,6 +42,8 @@ class _EvalPeriod:
     idle: list[int] = field(default_factory=lambda: [0])
     """For each step that moved its weights, how often its dropout or BatchNorm did not train."""
     step: Site | None = None
+    was_tested: bool = False
+    """Whether the script ran it without gradients before the first of those steps."""
 
 
 class TrainedInEval(Check):
@@ -90,6 +92,9 @@ class TrainedInEval(Check):
             self.periods[id(module)] = _EvalPeriod(module, sites.capture("eval"), members, known)
 
     def module_left(self, module: Any, args: Any, result: Any) -> None:
+        period = self.periods.get(id(module))
+        if period and not (period.step or self.facts.running() or torch.is_grad_enabled()):
+            period.was_tested = True
         steps = self.ledger.steps if self.evaluated_at is None else 0
         if steps and not self.facts.running() and not (module.training and torch.is_grad_enabled()):
             self.evaluated_at = steps
@@ -120,7 +125,7 @@ class TrainedInEval(Check):
     def found(self, ending: Ending) -> Iterator[Claim]:
         periods = [each for each in (*self.ended, *self.periods.values()) if each.idle[2:]]
         for period in {each.site.lines[:1]: each for each in reversed(periods)}.values():
-            served_a_test = period.idle[0] > period.idle[1]
+            served_a_test = period.was_tested or period.idle[0] > period.idle[1]
             detail = (
                 f"After this switch, {len(period.idle) - 1} steps were taken with dropout off or "
                 "with BatchNorm's statistics frozen."
