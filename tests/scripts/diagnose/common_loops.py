@@ -74,5 +74,49 @@ def frozen_batch_norm_and_an_accuracy_after_every_step():
     train(model, lambda: loss_of(model), after=lambda: accuracy(model))
 
 
+class Features(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = mlp(nn.Tanh()).requires_grad_(False)
+
+    def forward(self, x):
+        taken = []
+        for layer in self.layers:
+            x = layer(x)
+            taken.append(x)
+        return taken[1]
+
+
+class HookedFeatures(Features):
+    def forward(self, x):
+        self.layers(x)
+        return self.taken.pop()
+
+
+@finds("result-dropped")
+def frozen_layers_called_in_vain():
+    class InVain(Features):
+        def forward(self, x):
+            self.layers(x)
+            return x
+
+    model = nn.Sequential(nn.Linear(4, 4), InVain())
+    train(model[0], lambda: loss_of(model))
+
+
+@finds()
+def features_from_a_loop_over_frozen_layers():
+    model = nn.Sequential(nn.Linear(4, 4), Features())
+    train(model[0], lambda: model(torch.randn(6, 4)).pow(2).mean())
+
+
+@finds()
+def features_from_a_hook():
+    model = nn.Sequential(nn.Linear(4, 4), HookedFeatures())
+    taken = model[1].taken = []
+    model[1].layers[1].register_forward_hook(lambda _, __, result: taken.append(result))
+    train(model[0], lambda: model(torch.randn(6, 4)).pow(2).mean())
+
+
 if __name__ == "__main__":
     print(json.dumps(RESULTS))

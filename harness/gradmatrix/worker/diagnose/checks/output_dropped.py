@@ -118,6 +118,13 @@ class OutputDropped(Check):
                 found = _Result(line, list(map(weakref.ref, made)), made[0].time, made[0].sources)
                 self.pending.setdefault(id(callers[-1]), []).append(found)
 
+    def _is_tapped(self, line: _Line) -> bool:
+        """Whether features are taken on the way, by hooks or by a loop over layers."""
+        parts = list(line.module.modules())
+        beside = (each for (at, _), each in self.lines.items() if at == line.site.lines[:1])
+        is_in_loop = any(each.is_used and each.module not in parts for each in beside)
+        return is_in_loop or any(each._forward_hooks for each in parts)
+
     def found(self, ending: Ending) -> Iterator[Claim]:
         told: set[tuple[str, int]] = set()
         for line in sorted(self.lines.values(), key=lambda each: len(each.site.lines)):
@@ -128,6 +135,7 @@ class OutputDropped(Check):
                 told.update(line.site.lines[:1])
                 detail = "Nothing that was computed from this call is left when its caller returns."
                 at, meant = line.site, line.site.library is not None
+                meant |= not weights and self._is_tapped(line)
                 yield self.claim(Cause.DROPPED, detail, at, tensors=weights, meant=meant, origin=at)
 
     def has_run(self, ending: Ending) -> bool:
