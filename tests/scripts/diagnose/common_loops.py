@@ -3,6 +3,8 @@
 Run as a script, it watches each of them, and prints what was due and what was found.
 """
 
+import copy
+import io
 import json
 
 import torch
@@ -116,6 +118,24 @@ def features_from_a_hook():
     taken = model[1].taken = []
     model[1].layers[1].register_forward_hook(lambda _, __, result: taken.append(result))
     train(model[0], lambda: model(torch.randn(6, 4)).pow(2).mean())
+
+
+def best_and_last(keep):
+    model = mlp()
+    best = keep(model.state_dict())
+    train(model, lambda: loss_of(model))
+    torch.save(model.state_dict(), io.BytesIO())
+    model.load_state_dict(best)
+
+
+@finds("own-tensors")
+def best_state_not_copied_and_last_state_saved():
+    best_and_last(dict)
+
+
+@finds()
+def best_state_copied_and_last_state_saved():
+    best_and_last(copy.deepcopy)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from gradmatrix.worker.diagnose.patience import Wish, lines_with
 from gradmatrix.worker.diagnose.raised import frames_of, site_of
 from gradmatrix.worker.diagnose.sites import Site
 from gradmatrix.worker.diagnose.spies import Call, Spy
+from gradmatrix.worker.observe.tags import Tags
 
 _NEXT_TO_NOTHING, _STEPS_AFTER = 0.1, 4
 _INITIALISING = ("normal", "uniform")
@@ -143,6 +144,8 @@ class LoadIncomplete(Check):
         """Where and at which step each module's state was last taken."""
         self.edited: set[int] = set()
         """The storages that the script has written to since then, outside a step."""
+        self.given_out: Tags[tuple[Site, int]] = Tags()
+        """Where and at which step each tensor of a state was taken."""
         self.fresh: dict[int, tuple[Site, int, int]] = {}
         """The weights loaded since the last step, by storage: (site, size, size of the load)."""
         self.lost = 0
@@ -172,6 +175,8 @@ class LoadIncomplete(Check):
         if call.is_outermost and isinstance(call.result, Mapping):
             site = self.saved[frozenset(call.result)] = sites.capture("state_dict")
             self.taken[id(call.args[0])] = site, self.ledger.steps
+            for tensor in (each for each in call.result.values() if isinstance(each, Tensor)):
+                self.given_out.set(tensor, (site, self.ledger.steps))
             self.edited.difference_update(map(memory.key, call.args[0].parameters()))
 
     def _loading(self, call: Call) -> None:
@@ -199,7 +204,7 @@ class LoadIncomplete(Check):
         if missing:
             self._partly(call, own, missing, site)
         elif weights and all(self._is_same(t, given.get(key)) for key, t in weights.items()):
-            self._with_itself(module, site)
+            self._with_itself(module, given[next(iter(weights))], site)
         restored = [t for key, t in weights.items() if key not in missing and t.dim() > 1]
         total = sum(t.numel() for t in restored)
         self.fresh.update((memory.key(t), (site, t.numel(), total)) for t in restored)
@@ -224,8 +229,8 @@ class LoadIncomplete(Check):
         shared = isinstance(given, Tensor) and memory.overlap(weight, given)
         return shared and memory.key(weight) not in self.edited
 
-    def _with_itself(self, module: Any, site: Site) -> None:
-        taken, step = self.taken.get(id(module), (None, 0))
+    def _with_itself(self, module: Any, given: Tensor, site: Site) -> None:
+        taken, step = self.given_out.get(given) or self.taken.get(id(module), (None, 0))
         is_older = taken is not None and step < self.ledger.steps
         if taken and not site.library and (is_older or self.has_read_a_file):
             detail = "The model was given its own tensors, so the load changed nothing."
