@@ -299,3 +299,16 @@ def gradients_cleared_only_after_each_step():
         judge(maker(batch())).mean().backward()  # mutated
         make.step()
         make.zero_grad()
+
+
+def gradients_clamped_and_averaged_but_never_zeroed():
+    """not-zeroed 1.4"""
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        model(batch()).sum().backward()  # at
+        for weight in model.parameters():
+            weight.grad.data.clamp_(-1, 1)
+            weight.grad.data /= 2
+            weight.grad /= 2
+        optimizer.step()

@@ -396,3 +396,14 @@ def an_attack_between_steps():
             x = x + 0.1 * x.grad.sign()
         update(optimizer, model(x.detach()).pow(2).mean())
     return model
+
+
+def gradients_that_decay_in_place_of_zeroing():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        model(batch()).sum().backward()
+        optimizer.step()
+        for weight in model.parameters():
+            weight.grad *= 0.5
+    return model

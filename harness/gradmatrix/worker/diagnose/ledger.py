@@ -25,6 +25,8 @@ FEWEST_STEPS = 3
 """Fewer steps do not tell whether a parameter is being trained."""
 _MOST_KEPT = 32
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_non_finite_check_and_unscale_"
+_RESCALES = ("clamp", "clip", "mul", "div", "truediv", operations.SET_DATA)
+"""These leave an earlier step's gradient in place. `grad.data /= n` ends with the last of them."""
 _LOOKS = frozenset(
     [
         "norm",
@@ -203,8 +205,10 @@ class Ledger:
             self._wiped(account)
         elif account:
             self._use(account)
-            account.stepped_by.clear()
             others = self.by_gradient.get(memory.key(tensor.grad), ())
+            # `grad /= n` assigns the gradient that was there.
+            if not (account.fresh and any(each is account for each in others)):
+                account.stepped_by.clear()
             self.by_gradient[memory.key(tensor.grad)] = [
                 *(a for a in others if a is not account),
                 account,
@@ -255,7 +259,7 @@ class Ledger:
         elif places.is_called_from("clip_grad.py"):
             account.clipped = sites.capture("clipping")
             self.checks.gradient_clipped(account)
-        else:
+        elif not (account.fresh and operation.stem in _RESCALES):
             # The script edits its gradients, so what stays in them is meant to.
             account.stepped_by.clear()
 
