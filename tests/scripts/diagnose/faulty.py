@@ -312,3 +312,9 @@ def gradients_clamped_and_averaged_but_never_zeroed():
             weight.grad.data /= 2
             weight.grad /= 2
         optimizer.step()
+
+
+def softmax_before_a_loss_on_masked_samples():
+    """squashed-twice 1.4"""
+    scores = mlp()(batch()).softmax(1)  # at
+    F.cross_entropy(scores[torch.arange(5) < 3], torch.arange(3)).backward()

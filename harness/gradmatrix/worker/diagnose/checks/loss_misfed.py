@@ -17,7 +17,9 @@ from gradmatrix.worker.diagnose.records import VIEW, Record, record_of
 
 _SQUASHED = re.compile(r"(Softmax|Sigmoid)Backward\d*")
 _ACTIVATION = re.compile("Softmax|Sigmoid|LogSoftmax|Relu|Tanh")
-_CARRIES = re.compile(rf"{VIEW.pattern}|(Clone|ToCopy|Copy)Backwards?\d*")
+_CARRIES = re.compile(
+    rf"{VIEW.pattern}|(Clone|ToCopy|Copy|Index|IndexSelect|MaskedSelect)Backwards?\d*"
+)
 _OF_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "log_softmax", "logsumexp")
 _OF_LOGARITHMS = {"nll_loss": 1, "nll_loss2d": 1, "kl_div": None, "ctc_loss": -1}
 """Each with the dimension over which its probabilities must add up to 1, where it has one."""
