@@ -318,3 +318,9 @@ def softmax_before_a_loss_on_masked_samples():
     """squashed-twice 1.4"""
     scores = mlp()(batch()).softmax(1)  # at
     F.cross_entropy(scores[torch.arange(5) < 3], torch.arange(3)).backward()
+
+
+def the_norm_of_an_error_that_broadcasts():
+    """all-pairs 1.4"""
+    error = mlp(last=1)(batch()) - torch.randn(5)  # at
+    error.norm().backward()

@@ -18,6 +18,7 @@ from gradmatrix.worker.diagnose.operations import Operation
 from gradmatrix.worker.observe.tags import Tags
 
 _PAIRING = re.compile(r"r?(add|sub|mul|div|truediv)|\w+_loss")
+_NORMS = ("norm", "linalg_norm", "linalg_vector_norm")
 _ELEMENTWISE = re.compile(
     r"r?(add|sub|mul|div|truediv|pow)|\w+_loss|neg|abs|square|sqrt|exp|log|log1p|clamp\w*|clip|"
     r"min|max|minimum|maximum|where|relu|softplus|detach|\.data|to|float|double|clone|mean|sum"
@@ -79,7 +80,7 @@ class LossBroadcasts(Check):
         """Code that means a matrix of pairs masks it, indexes it or takes its largest entries."""
         sizes = {t.numel() for t in inputs if self.outer.get(t)}
         is_masked = any(t.numel() in sizes and not self.outer.get(t) for t in inputs)
-        if operation.stem in ("mean", "sum"):
+        if operation.stem in ("mean", "sum") or (operation.stem in _NORMS and result.numel() == 1):
             return True
         elementwise = _ELEMENTWISE.fullmatch(operation.stem) and not is_masked
         return bool(elementwise) and (result.numel() in sizes or operation.stem.endswith("_loss"))
