@@ -324,3 +324,22 @@ def the_norm_of_an_error_that_broadcasts():
     """all-pairs 1.4"""
     error = mlp(last=1)(batch()) - torch.randn(5)  # at
     error.norm().backward()
+
+
+def a_parameter_converted_after_it_was_wrapped():
+    """unregistered 1.13"""
+
+    class Shifted(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 4)
+            self.shift = nn.Parameter(torch.ones(4).double()).float()
+
+        def forward(self, x):
+            return F.linear(x, self.weight, self.bias) + self.shift
+
+    model = Shifted()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        optimizer.zero_grad()
+        model(batch()).sum().backward()
+        optimizer.step()

@@ -114,6 +114,12 @@ class Modules:
         return module
 
 
+def _reads_weights(record: Record) -> bool:
+    """Whether a module ran it on a leaf, or on what `Parameter(...).to(...)` made beforehand."""
+    converted = (each.leaves for each in record.parents if not each.site.module)
+    return bool(record.site.module and (record.leaves or any(converted)))
+
+
 def _why_zero(record: Record) -> Cause:
     """A softmax over several elements passes on nothing only if the loss cannot tell them apart."""
     if _FLAT.fullmatch(record.name) and ("oftmax" not in record.name or 1 in (record.shape or ())):
@@ -162,7 +168,7 @@ class ParameterNotTrained(Check):
             )
         elif len(self._kept) < _MOST_KEPT:
             # The layers must outlive the function that made them, to be judged when the watch ends.
-            owners = (r.site.module() for r in backward.graph.records if r.leaves and r.site.module)
+            owners = (r.site.module() for r in backward.graph.records if _reads_weights(r))
             self._kept.update((id(module), module) for module in owners)
 
     def after_backward(self, backward: Backward) -> None:
