@@ -299,3 +299,47 @@ def gradients_cleared_only_after_each_step():
         judge(maker(batch())).mean().backward()  # mutated
         make.step()
         make.zero_grad()
+
+
+def gradients_clamped_and_averaged_but_never_zeroed():
+    """not-zeroed 1.4"""
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        model(batch()).sum().backward()  # at
+        for weight in model.parameters():
+            weight.grad.data.clamp_(-1, 1)
+            weight.grad.data /= 2
+            weight.grad /= 2
+        optimizer.step()
+
+
+def softmax_before_a_loss_on_masked_samples():
+    """squashed-twice 1.4"""
+    scores = mlp()(batch()).softmax(1)  # at
+    F.cross_entropy(scores[torch.arange(5) < 3], torch.arange(3)).backward()
+
+
+def the_norm_of_an_error_that_broadcasts():
+    """all-pairs 1.4"""
+    error = mlp(last=1)(batch()) - torch.randn(5)  # at
+    error.norm().backward()
+
+
+def a_parameter_converted_after_it_was_wrapped():
+    """unregistered 1.13"""
+
+    class Shifted(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 4)
+            self.shift = nn.Parameter(torch.ones(4).double()).float()
+
+        def forward(self, x):
+            return F.linear(x, self.weight, self.bias) + self.shift
+
+    model = Shifted()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        optimizer.zero_grad()
+        model(batch()).sum().backward()
+        optimizer.step()
