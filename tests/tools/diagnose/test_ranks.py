@@ -43,7 +43,7 @@ FAULTY = {
             loss.backward()
             optimizer.step()
     """,
-    "no-sync with SyncBatchNorm": """
+    "outside-ddp with SyncBatchNorm": """
         # torch's own Function exchanges the statistics. Only its kernels for CUDA are replaced.
         torch.batch_norm_stats = lambda x, eps: (x.mean(0), x.std(0))
         torch.batch_norm_gather_stats_with_counts = lambda x, mean, std, *_: (mean[0], std[0])
@@ -52,9 +52,20 @@ FAULTY = {
         sync, rest = nn.modules._functions.SyncBatchNorm.apply, (1e-5, 0.1, dist.group.WORLD, 2)
         net[1].register_forward_hook(lambda m, x, y: y + sync(y.detach(), *[None] * 4, *rest))
         model = DDP(net)
+        scale = nn.Parameter(torch.ones(1))  # <-
+        optimizer.add_param_group({"params": [scale]})
         for _ in range(30):
+            backward(lambda x: scale * model(x))
+            optimizer.step()
+    """,
+    "no-sync with gathered outputs": """
+        model = DDP(net)
+        for _ in range(30):
+            optimizer.zero_grad()
             with model.no_sync():  # <-
-                backward(model)
+                y = model(torch.randn(6, 4))
+                dist.all_gather([torch.empty_like(y) for _ in range(2)], y.detach())
+                y.mean().backward()
             optimizer.step()
     """,
     "no-sync": """

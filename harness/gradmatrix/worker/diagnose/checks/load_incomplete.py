@@ -230,7 +230,7 @@ class LoadIncomplete(Check):
         return shared and memory.key(weight) not in self.edited
 
     def _with_itself(self, module: Any, given: Tensor, site: Site) -> None:
-        taken, step = self.given_out.get(given) or self.taken.get(id(module), (None, 0))
+        taken, step = self.given_out.get(given) or self.taken.get(id(module)) or (None, 0)
         is_older = taken is not None and step < self.ledger.steps
         if taken and not site.library and (is_older or self.has_read_a_file):
             detail = "The model was given its own tensors, so the load changed nothing."

@@ -168,7 +168,8 @@ class ParameterNotTrained(Check):
             )
         elif len(self._kept) < _MOST_KEPT:
             # The layers must outlive the function that made them, to be judged when the watch ends.
-            owners = (r.site.module() for r in backward.graph.records if _reads_weights(r))
+            references = (r.site.module for r in backward.graph.records if _reads_weights(r))
+            owners = (reference() for reference in references if reference)
             self._kept.update((id(module), module) for module in owners)
 
     def after_backward(self, backward: Backward) -> None:

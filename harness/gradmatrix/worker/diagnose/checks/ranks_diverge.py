@@ -248,7 +248,9 @@ class RanksDiverge(Check):
             if any(map(_is_sharded, seen.weights)):
                 continue
             cause, what, at = self._cause(seen, entries, apart)
-            is_split = any(entry["split"] for entry in entries) and cause is not Cause.BYPASSED
+            # A split model does not explain why DDP left out its averaging.
+            of_ddp = cause in (Cause.BYPASSED, Cause.NO_SYNC)
+            is_split = any(entry["split"] for entry in entries) and not of_ddp
             is_split |= cause is Cause.NOT_AVERAGED and _are_shards(entries, apart)
             # Local SGD averages the weights after a number of steps.
             may_meet = cause in (Cause.NO_SYNC, Cause.NOT_AVERAGED) and not (
