@@ -22,7 +22,7 @@ from gradmatrix.runner.supply import Progress
 from gradmatrix.runner.targets import Target
 from gradmatrix.worker.case.job import Record
 from gradmatrix.worker.modes import plan
-from gradmatrix.worker.modes.table import EAGER, MODES
+from gradmatrix.worker.modes.table import EAGER, MODES, TOO_SLOW
 from gradmatrix.worker.probes.plan import Slot
 from gradmatrix.worker.probes.probe import Outcome, Trial
 
@@ -80,6 +80,9 @@ def _cached(path: Path) -> Sweep | None:
 
 
 def _is_lasting(swept: Swept) -> bool:
+    """False for what a second try on a less busy machine might change."""
+    if any(form.absent.startswith(TOO_SLOW) for form in swept.forms):
+        return False
     failures = (failure for form in swept.forms for failure in form.failures)
     return not any(f.outcome is Outcome.TIMEOUT or "SIGKILL" in f.detail for f in failures)
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from gradmatrix.corpus import modes, operators, programs
 from gradmatrix.report import addresses, probe_script, publishing
 from gradmatrix.results import findings, sweeps
+from gradmatrix.runner.sweep import _is_lasting
 from gradmatrix.worker.modes import plan
-from gradmatrix.worker.modes.table import EAGER, MODES
+from gradmatrix.worker.modes.table import EAGER, MODES, TOO_SLOW
 from support import ROOT, call
 
 NEW_MODE = """
@@ -86,6 +87,12 @@ def test_forms_that_differ_only_in_shape_are_compiled_once():
     name = "torch.nn.functional.avg_pool2d"
     every, compiled = operators.table()[name].forms, modes.table("compile")[name].forms
     assert set(every) - set(compiled) == {"f(x[C,H,W], 2)"}
+
+
+def test_a_form_that_compiled_too_slowly_is_tried_again_next_time(published):
+    swept = published["2.16.0", "compile"].operators["torch.sin"]
+    slow = replace(swept.forms[0], absent=f"{TOO_SLOW} 40 s to compile")
+    assert _is_lasting(swept) and not _is_lasting(replace(swept, forms=[slow]))
 
 
 def test_the_programs_are_seeded_and_most_of_them_run(published):

@@ -10,6 +10,8 @@ from typing import Mapping, NamedTuple
 
 EAGER = "eager"
 """The sweep's default. Its checks are those of `probes/plan.py`."""
+TOO_SLOW = "it took more than"
+"""How the reason begins for a form that is left out because compiling it ran out of time."""
 
 
 class Check(NamedTuple):

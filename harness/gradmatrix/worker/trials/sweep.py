@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, NoReturn, Sequence
 
 from gradmatrix.worker.case.job import Record, Settings
 from gradmatrix.worker.modes import plan
-from gradmatrix.worker.modes.table import EAGER, MODES
+from gradmatrix.worker.modes.table import EAGER, MODES, TOO_SLOW
 from gradmatrix.worker.probes.plan import BOUNDS, ORDINARY
 from gradmatrix.worker.probes.probe import DERIVATIVES, Outcome, Place, Result, Trial
 from gradmatrix.worker.trials import pool
@@ -90,7 +90,7 @@ class _InMode(_Eager):
         _module("modes.examine").load(self.mode)
 
     def examine(self, item: Item, begin: Callable[[Place], None]) -> Record:
-        slow = f"it took more than {self.settings.timeout:g} s to compile" * item.too_slow
+        slow = f"{TOO_SLOW} {self.settings.timeout:g} s to compile" * item.too_slow
         return _module("modes.examine").examine(self.mode, self._examination(item, begin), slow)
 
     def repeat(self, item: Item, at: Place) -> None:
