@@ -79,6 +79,8 @@ class Run:
         self.tool.stop = lambda: self._stop(self)
         watching = steps.intercept(self.tool, job.steps, self.tool.stop, self._trains)
         self.tool.count = PATCHES.enter_context(watching)
+        # Held only by its module, it would be collected halfway through Python's shutdown.
+        self._patches = PATCHES
         renames.install()
 
     def _begin(self, job: Job, stop: Callable[[Run], object]) -> None:
