@@ -38,8 +38,10 @@ class Line:
         self.gradients: list[Numbers] = []
         self.v: Numbers = None
         if not subject.forward:
-            self.v = joined(subject.incoming(self.ys))[None]
-            self.gradients = list(map(numbers, subject.derivative(self.ys)))
+            vs = subject.incoming(self.ys)
+            self.v = joined(vs)[None]
+            found = derivatives.reverse(self.ys, subject.xs, vs, subject.graphed)
+            self.gradients = list(map(numbers, found))
 
     def claimed(self, us: Directions) -> Numbers:
         f, xs, forward = self.subject[:3]
