@@ -20,6 +20,8 @@ _ACTIVATION = re.compile("Softmax|Sigmoid|LogSoftmax|Relu|Tanh")
 _CARRIES = re.compile(
     rf"{VIEW.pattern}|(Clone|ToCopy|Copy|Index|IndexSelect|MaskedSelect)Backwards?\d*"
 )
+_BUILT_IN = {"cross_entropy_loss": "cross_entropy", "nll_loss_nd": "nll_loss"}
+"""Some releases without function modes, such as 1.10, show these losses by their built-in names."""
 _OF_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "log_softmax", "logsumexp")
 _OF_LOGARITHMS = {"nll_loss": 1, "nll_loss2d": 1, "kl_div": None, "ctc_loss": -1}
 """Each with the dimension over which its probabilities must add up to 1, where it has one."""
@@ -59,12 +61,14 @@ def _maker(tensor: Tensor) -> Record | None:
     return record
 
 
-def _logarithms(operation: Operation, given: Tensor, maker: Record) -> tuple[str, bool] | None:
+def _logarithms(
+    name: str, operation: Operation, given: Tensor, maker: Record
+) -> tuple[str, bool] | None:
     """What shows that these are no log-probabilities, and whether that may be meant."""
-    values, dim = given.detach().float(), _OF_LOGARITHMS[operation.name]
+    values, dim = given.detach().float(), _OF_LOGARITHMS[name]
     if float(values.max()) > _SLACK:
         # Without a reduction, `nll_loss` is a way to pick one score for each sample.
-        picks = operation.name != "kl_div" and operation.kwargs.get("reduction") == "none"
+        picks = name != "kl_div" and operation.kwargs.get("reduction") == "none"
         return f"values up to {float(values.max()):.3g}, and no logarithm is above 0", picks
     if dim is not None and maker.name.startswith("LogSoftmax") and values.dim() > 1:
         totals = torch.logsumexp(values, dim)
@@ -91,7 +95,7 @@ class LossMisfed(Check):
     }
 
     def computed(self, operation: Operation, inputs: list[Tensor], results: list[Tensor]) -> None:
-        name = operation.name
+        name = _BUILT_IN.get(operation.name, operation.name)
         if name not in _OF_LOGITS and name not in _OF_LOGARITHMS:
             return
         given, record = inputs[0], record_of(memory.node(results[0]))
@@ -106,7 +110,7 @@ class LossMisfed(Check):
             meant = name in _OF_LOGITS[2:] and maker.name.startswith("Sigmoid")
         elif name in _OF_LOGITS[:2] and maker.name.startswith(("Relu", "Tanh")):
             cause, what, meant = Cause.BOUNDED, f"the result of {made.operation}", False
-        elif name in _OF_LOGARITHMS and (wrong := _logarithms(operation, given, maker)):
+        elif name in _OF_LOGARITHMS and (wrong := _logarithms(name, operation, given, maker)):
             cause, (what, meant) = Cause.NO_LOGARITHM, wrong
         elif name == "kl_div" and self._is_log_target(operation, inputs[1]):
             cause, what, meant, made = Cause.LOG_TARGET, "a target below 0", False, site
