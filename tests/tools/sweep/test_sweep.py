@@ -243,7 +243,9 @@ def test_bad_input_is_refused(gradmatrix, arguments, said):
     assert result.status == 2 and said in result.text
 
 
-@pytest.mark.parametrize("content", [b"", b"text", gzip.compress(b"{}")[:-4], gzip.compress(b"[]")])
+@pytest.mark.parametrize(
+    "content", [b"", b"text", gzip.compress(b"{}", mtime=0)[:-4], gzip.compress(b"[]", mtime=0)]
+)
 def test_a_damaged_result_is_named_and_left_alone(gradmatrix, tmp_path, content):
     path = sweeps.path_of(tmp_path / "out", "1.4.0", "cpu")
     path.parent.mkdir(parents=True)
