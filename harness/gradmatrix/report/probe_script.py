@@ -33,8 +33,8 @@ DRAWS = re.compile(r"(?i)dropout|rrelu|gumbel|fractional|rand|normal\b|lowrank|l
 _COMPLEX = re.compile(r"complex|fft|eig\b|eigvals\b|polar|stft|\dj\b")
 _TAKES_ITS_OWN = re.compile(r"per_sample|reentrant")
 """These wrappers choose the incoming gradient of each output themselves."""
-_LISTING = ("checkpoint", "vmap")
-"""The modes whose wrappers may give a list of outputs, whatever the operator gives."""
+_PLAIN = ("eager", "compile", "programs", "offload", "autocast")
+"""The modes that are known to return just what the operator does, which makes a script shorter."""
 _MODULES = ("probes.tensors", "probes.derivatives", "modes.wrapping")
 _IMPORTS = {
     r"F\.": "import torch.nn.functional as F",
@@ -62,7 +62,7 @@ class _Side:
     given: Sequence[str]
     """The names of its tensors at the top level."""
     listing: bool
-    """Whether its mode is one of `_LISTING`."""
+    """Whether its mode's wrapper may give a list of outputs, whatever the operator gives."""
 
     @property
     def mode(self) -> str:
@@ -254,7 +254,7 @@ def _against_twin(side: _Side, twin: _Side, failure: Failure) -> list[str]:
 def _body(chosen: Chosen, probe: Probe, is_complex: bool) -> Iterator[str]:
     failure, names = chosen.failure, NAMES[: len(probe.inputs)]
     wrong = failure if failure and failure.outcome is Outcome.WRONG else None
-    side = _Side(probe, "f", names, listing=mode_of(chosen.check) in _LISTING)
+    side = _Side(probe, "f", names, listing=mode_of(chosen.check) not in _PLAIN)
     sides = [side]
     if wrong and wrong.along is None and (other := chosen.trial.reference):
         pairs = zip(names, probe.inputs, other.inputs, strict=True)
