@@ -32,7 +32,7 @@ def _weights() -> list[torch.Tensor]:
 
 
 def _here() -> Lines:
-    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in places.user_frames())
+    return places.lines_of(places.user_frames())
 
 
 def _with_tangents(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

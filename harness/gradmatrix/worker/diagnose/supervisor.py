@@ -47,11 +47,7 @@ class Supervisor:
     def check(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
         """If it raises, the checks for these kinds have failed. The script and the others go on."""
         with self.lock:
-            try:
-                return function(*args)
-            except Exception as error:
-                self._fail(kinds, error)
-                return None
+            return self.attempt(kinds, function, *args)
 
     def attempt(self, kinds: Sequence[Kind], function: Callable[..., Any], *args: Any) -> Any:
         """`check` without the lock, for a function that calls backward.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, ClassVar, Iterable, Iterator, NamedTuple
 
 import torch
@@ -161,7 +160,7 @@ class RanksDiverge(Check):
             self.synced[id(call.args[0])] = on or self.turned_off or False
 
     def _collective(self, call: Call) -> None:
-        if any(places.module_of(frame) == _SYNC_NORM for frame in places.stack(sys._getframe())):
+        if places.is_called_through(_SYNC_NORM):
             return
         given = (*call.args, *call.kwargs.values())
         tensors: list[Any] = [t for t in given if isinstance(t, (Tensor, list))]
