@@ -120,10 +120,12 @@ def test_a_build_that_fares_worse_than_the_published_one_fails(
     python, site = own_environment("torch", "numpy")
     patch = "import torch; real = torch.tanh; torch.tanh = lambda t: real(t.detach()) + 0 * t"
     (site / "sitecustomize.py").write_text(patch)
-    result = gradmatrix("sweep", "torch.tanh", "--python", python, "--device", "cpu")
+    # On another processor than the published one it installs 1.4, which other tests must not find.
+    env = {"GRADMATRIX_HOME": tmp_path / "store"}
+    result = gradmatrix("sweep", "torch.tanh", "--python", python, "--device", "cpu", env=env)
     assert result.status == 1
     assert "torch.tanh:reverse:ordinary:0: ok -> silent-wrong" in result.out
-    result = gradmatrix("upgrade", "1.4", python, "--operator", "torch.tanh", "--json")
+    result = gradmatrix("upgrade", "1.4", python, "--operator", "torch.tanh", "--json", env=env)
     (entry,) = result.json["operators"]
     assert (result.status, entry["group"], entry["regression"]) == (1, "now-wrong", True)
 
