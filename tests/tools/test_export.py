@@ -48,9 +48,9 @@ from gradmatrix.worker.probes import probe, subject
 found = []
 for code, sources in json.load(open("calls.json")):
     with contextlib.suppress(Exception):
-        given = {n: eval(text, subject._NAMES) for n, text in zip(probe.NAMES, sources)}
+        given = {n: eval(text, subject.SCOPE) for n, text in zip(probe.NAMES, sources)}
         before = torch.get_rng_state()
-        y = eval(code, {**subject._NAMES, **given})
+        y = eval(code, {**subject.SCOPE, **given})
         found.append((code, not torch.is_tensor(y), not torch.equal(before, torch.get_rng_state())))
 print(json.dumps(found))
 """

@@ -3,8 +3,8 @@
 import pytest
 
 from gradmatrix.worker.case.tolerances import precision
-from gradmatrix.worker.trials import referee
-from gradmatrix.worker.trials.referee import AGAINST_EAGER, AGAINST_FLOAT64, BETWEEN_RELEASES
+from gradmatrix.worker.probes import referee
+from gradmatrix.worker.probes.referee import AGAINST_EAGER, AGAINST_FLOAT64, BETWEEN_RELEASES
 
 
 def unasked():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,8 @@ from gradmatrix.worker.probes.plan import SITUATIONS, Slot
 _PROBES = PACKAGE / "worker" / "probes"
 _TABLES = ("CHECKS", "SITUATIONS", "_SLOTS")
 """The tables of `plan.py` of which only the entries that a sweep used count towards its hash."""
+_APART = ("plan", "referee", "accelerated")
+"""Only a part of the first two counts. The last does not decide what the CPU gives."""
 
 
 def digest(facts: object) -> str:
@@ -28,6 +31,14 @@ def of_files(paths: Sequence[Path]) -> str:
     assert paths
     sources = (path.read_text(encoding="utf-8") for path in paths)
     return digest([list(code_lines(source, parse_source(source)).values()) for source in sources])
+
+
+def _of_referee() -> str:
+    """The hash of the referee without the bounds of other comparisons than the sweep's."""
+    source = (_PROBES / "referee.py").read_text(encoding="utf-8")
+    tree = parse_source(source)
+    others = [n for n in tree.body if re.match(r"(?!AGAINST_TWIN)\w+ = Referee\(", ast.unparse(n))]
+    return digest(list(code_lines(source, tree, others).values()))
 
 
 @cache
@@ -51,9 +62,8 @@ def _of_plan() -> tuple[str, dict[str, str]]:
     checks = assigned["CHECKS"].value
     assert isinstance(checks, ast.Dict)
     entries = zip(checks.keys, checks.values, strict=True)
-    # `accelerated.py` does not decide what the CPU gives, so an edit there makes no release stale.
-    oracles = [p for p in sorted(_PROBES.glob("*.py")) if p.stem not in ("plan", "accelerated")]
-    shared = of_files(oracles) + hashed(node for node in tree.body if node not in apart)
+    oracles = [path for path in sorted(_PROBES.glob("*.py")) if path.stem not in _APART]
+    shared = of_files(oracles) + _of_referee() + hashed(n for n in tree.body if n not in apart)
     return shared, {ast.literal_eval(key): hashed([value]) for key, value in entries if key}
 
 

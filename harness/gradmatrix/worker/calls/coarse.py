@@ -12,11 +12,9 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 import torch
 
-from gradmatrix.worker.calls.subject import Given
-from gradmatrix.worker.probes import derivatives
+from gradmatrix.worker.probes import derivatives, referee
 from gradmatrix.worker.probes.probe import Outcome, Result
 from gradmatrix.worker.probes.subject import Subject, joined, numbers
-from gradmatrix.worker.trials.referee import HALF
 
 _TOLERANCE, _IN_HALF_PRECISION = 0.005, 0.03
 _MARGIN = 4
@@ -36,7 +34,7 @@ class _Reading(NamedTuple):
 
 
 def epsilon_of(tensors: Any) -> float:
-    return max((torch.finfo(t.dtype).eps for t in derivatives.floats(list(tensors))), default=0.0)
+    return max((referee.epsilon_of(t.dtype) for t in derivatives.floats(list(tensors))), default=0)
 
 
 def is_symmetric(x: torch.Tensor) -> bool:
@@ -64,11 +62,9 @@ class _Point:
     def __init__(self, subject: Subject) -> None:
         self.f, self.xs = subject.f, list(subject.xs)
         ys = self.f(*self.xs)
-        vs = subject.incoming(ys)
-        self.y, self.v, self.epsilon = joined(ys), joined(vs), epsilon_of(ys)
+        self.y, self.v, self.epsilon = joined(ys), joined(subject.incoming(ys)), epsilon_of(ys)
         wanted = (n for n, x in enumerate(self.xs) if x.requires_grad)
-        found = derivatives.reverse(ys, self.xs, vs, subject.graphed)
-        self.gradients = dict(zip(wanted, map(numbers, found)))
+        self.gradients = dict(zip(wanted, map(numbers, subject.derivative(ys))))
 
     def read(self, n: int, direction: Any, power: int) -> _Reading:
         ends = [shifted(self.xs[n], direction * sign * 2.0**-power) for sign in (1, -1)]
@@ -122,7 +118,7 @@ def _directions(point: _Point, n: int) -> Iterator[tuple[Any, Any]]:
 
 def _at(subject: Subject) -> Result:
     point, outcome = _Point(subject), Outcome.OK
-    coarse = max(point.epsilon, epsilon_of(point.xs)) > HALF
+    coarse = max(point.epsilon, epsilon_of(point.xs)) > referee.HALF
     tolerance = _IN_HALF_PRECISION if coarse else _TOLERANCE
     for n in (n for n, g in point.gradients.items() if g.size):
         seen = []
@@ -139,7 +135,7 @@ def _at(subject: Subject) -> Result:
     return Result(outcome if point.gradients and point.y.size else Outcome.UNDECIDED)
 
 
-def judge(subject: Given) -> Result:
+def judge(subject: Subject) -> Result:
     """Judge at the script's own values, then a little beside them in case those are on a kink."""
     if subject.forward or any(x.is_complex() or x.layout != torch.strided for x in subject.xs):
         return Result(Outcome.UNDECIDED)
@@ -150,5 +146,5 @@ def judge(subject: Given) -> Result:
             shifted(x, draw.uniform(-0.1, 0.1, x.shape)) if x.requires_grad else x
             for x in subject.xs
         ]
-        result = _at(subject.at(xs))
+        result = _at(subject._replace(xs=xs))
     return result

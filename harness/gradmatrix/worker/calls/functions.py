@@ -15,12 +15,12 @@ import torch
 from gradmatrix.worker import devices
 from gradmatrix.worker.calls import coarse, layout, soundness
 from gradmatrix.worker.calls.soundness import Verdict
-from gradmatrix.worker.calls.subject import Given, Replay, derivative
+from gradmatrix.worker.calls.subject import Replay
 from gradmatrix.worker.observe import places
 from gradmatrix.worker.observe.patches import replace
 from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import Outcome
-from gradmatrix.worker.probes.subject import joined, numbers
+from gradmatrix.worker.probes.subject import Subject, joined, numbers
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _BELOW_ANY_ROUNDING, _ABOVE_HALF_PRECISION, _FEW = 2.0**-20, 2.0**-8, 0.05
@@ -69,7 +69,7 @@ def alone() -> Iterator[None]:
         yield
 
 
-def _is_stepwise(subject: Given, n: int, step: float) -> bool:
+def _is_stepwise(subject: Subject, n: int, step: float) -> bool:
     """Whether the result depends on this input only in jumps that are wider than this share."""
     xs, x = list(subject.xs), subject.xs[n]
     y, draw = joined(subject.f(*xs)), np.random.RandomState(0).uniform(-1, 1, x.shape)
@@ -81,14 +81,14 @@ def _is_stepwise(subject: Given, n: int, step: float) -> bool:
     return near <= _FEW * far if far else len(xs) == 1
 
 
-def _is_surrogate(subject: Given) -> bool:
+def _is_surrogate(subject: Subject) -> bool:
     """Whether the gradient stands in for one that would be of no use, or is altered on purpose.
 
     That is so if it is reversed, scaled or passed straight through, or if forward rounds.
     """
     wanted = [n for n, x in enumerate(subject.xs) if x.requires_grad]
     xs, ys = [subject.xs[n] for n in wanted], subject.f(*subject.xs)
-    gradients, vs = derivative(subject), subject.incoming(ys)
+    gradients, vs = subject.derivative(), subject.incoming(ys)
     pairs = [*product(xs, ys), *(product(gradients, vs) if len(xs) == 1 else ())]
     if any((a.shape, a.dtype) == (b.shape, b.dtype) and torch.equal(a, b) for a, b in pairs):
         return True
@@ -104,13 +104,14 @@ def _is_surrogate(subject: Given) -> bool:
     return bool(rounded) and coarse.judge(subject).along not in rounded
 
 
-def _is_right_if_symmetric(exact: Given) -> bool:
+def _is_right_if_symmetric(exact: Subject) -> bool:
     """A Function of a symmetric matrix may read only one of its triangles."""
     symmetric = tuple(
         n for n, x in enumerate(exact.xs) if x.requires_grad and coarse.is_symmetric(x)
     )
     return (
-        bool(symmetric) and differences.judge(exact.with_symmetric(symmetric)).outcome is Outcome.OK
+        bool(symmetric)
+        and differences.judge(exact._replace(symmetric=symmetric)).outcome is Outcome.OK
     )
 
 

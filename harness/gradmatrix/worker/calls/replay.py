@@ -16,12 +16,12 @@ import torch
 
 from gradmatrix.worker.calls import layout, soundness
 from gradmatrix.worker.calls.layout import Probe
-from gradmatrix.worker.calls.subject import Replay, derivative
+from gradmatrix.worker.calls.subject import Replay
 from gradmatrix.worker.probes import derivatives, differences
 from gradmatrix.worker.probes.probe import Outcome
-from gradmatrix.worker.probes.subject import CallError
+from gradmatrix.worker.probes.referee import BETWEEN_RELEASES
+from gradmatrix.worker.probes.subject import text_of
 from gradmatrix.worker.script.sketch import flat, sketch
-from gradmatrix.worker.trials.referee import BETWEEN_RELEASES
 
 _WIDTH = 64
 _FURTHEST = 3
@@ -37,16 +37,13 @@ def _first(replay: Replay) -> dict[str, Any]:
         return {"stage": "absent", "error": "it has no torch.func"}
     try:
         subject, ys = replay.subject()
-    except CallError as error:
-        return {"stage": "forward", "error": str(error)}
     except Exception as error:
-        return {"stage": "forward", "error": f"{type(error).__name__}: {error}"}
+        return {"stage": "forward", "error": text_of(error)}
     answer = {"stage": "done", "outputs": _sketches(ys), "epsilon": replay.epsilon(ys)}
     try:
-        found = derivative(subject, ys if len(replay.probe.derivative) == 1 else None)
+        found = subject.derivative(ys if len(replay.probe.derivative) == 1 else None)
     except Exception as error:
-        said = str(error) if isinstance(error, CallError) else f"{type(error).__name__}: {error}"
-        return {"stage": "backward", "error": said}
+        return {"stage": "backward", "error": text_of(error)}
     return {**answer, "gradients": _sketches(found)}
 
 
@@ -64,7 +61,7 @@ def _second(replay: Replay, epsilon: float, made: dict[int, Probe]) -> dict[str,
         found["sizes"] = _sketches(flat(y.abs() if y.layout == torch.strided else y) for y in ys)
     for name, each in (("wide", wide), ("nudged", wide.but(nudge=BETWEEN_RELEASES.nudge(epsilon)))):
         with suppress(Exception):
-            found[name] = _sketches(derivative(each.subject()[0]))
+            found[name] = _sketches(each.subject()[0].derivative())
     with suppress(Exception):
         if replay.probe.derivative in (layout.REVERSE, layout.GRAPHED):
             found["onward"] = _onward(wide, made)
@@ -99,7 +96,7 @@ def _makers(probe: Probe) -> list[Any]:
 def _onward(wide: Replay, made: dict[int, Probe]) -> list[list[dict[str, Any]]]:
     """What is left of each gradient a few calls on. A ReLU, for one, discards it at its zeros."""
     found = []
-    for pair in zip(_makers(wide.probe), derivative(wide.subject()[0])):
+    for pair in zip(_makers(wide.probe), wide.subject()[0].derivative()):
         pairs = [pair]
         for _ in range(_FURTHEST):
             pairs = _pulled(wide, made, pairs)
@@ -115,7 +112,7 @@ def of(replay: Replay, closely: bool, made: dict[int, Probe]) -> dict[str, Any]:
     found = _first(replay)
     if closely and found["stage"] == "done":
         found.update(_second(replay, found["epsilon"], made))
-    replay.forget()
+    derivatives.forget()
     return found
 
 

@@ -14,12 +14,12 @@ import torch
 
 from gradmatrix.worker import devices
 from gradmatrix.worker.calls import layout
-from gradmatrix.worker.calls.subject import Replay, derivative
+from gradmatrix.worker.calls.subject import Replay
 from gradmatrix.worker.observe import steps
 from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import NAMES, Outcome, Result
+from gradmatrix.worker.probes.referee import AGAINST_FLOAT64, DOUBLE, is_residue
 from gradmatrix.worker.probes.subject import Subject, joined, numbers
-from gradmatrix.worker.trials.referee import AGAINST_FLOAT64, DOUBLE, is_residue
 
 _ORDERS = {1: "gradient", 2: "second derivative", 3: "third derivative"}
 _SYMMETRIC = re.compile(r"(linalg_)?(cholesky(_ex)?|eigh|eigvalsh|symeig|lobpcg|ldl_factor(_ex)?)")
@@ -87,7 +87,7 @@ def _is_right_on_triangles(subject: Subject) -> bool:
     def masked(*xs: torch.Tensor) -> list[torch.Tensor]:
         return subject.f(*(x if mask is None else x * mask for x, mask in zip(xs, masks)))
 
-    return differences.judge(Subject(masked, *subject[1:])).outcome is Outcome.OK
+    return differences.judge(subject._replace(f=masked)).outcome is Outcome.OK
 
 
 def _is_right_as_stored(subject: Subject) -> bool:
@@ -105,8 +105,8 @@ def _is_right_as_stored(subject: Subject) -> bool:
             each.register_hook(copied)
         return subject.f(*copies)
 
-    sparse = any(g.is_sparse for g in derivative(subject))
-    return sparse and differences.judge(Subject(f, *subject[1:])).outcome is Outcome.OK
+    sparse = any(g.is_sparse for g in subject.derivative())
+    return sparse and differences.judge(subject._replace(f=f)).outcome is Outcome.OK
 
 
 def _share(ones: Any, others: Any) -> float:
@@ -127,10 +127,10 @@ def _in_own_precision(replay: Replay, wide: Replay, exact: Subject, what: str) -
     epsilon, referee = replay.epsilon(ys), AGAINST_FLOAT64
     if epsilon < DOUBLE and wide.device == replay.device:
         return Verdict()
-    expected, terms = derivative(exact), np.linalg.norm(joined(own.incoming(own.f(*own.xs))))
+    expected, terms = exact.derivative(), np.linalg.norm(joined(own.incoming(own.f(*own.xs))))
     shares = [
         0 if is_residue(_norm(got), _norm(right), terms, epsilon) else _share(got, right)
-        for got, right in zip(derivative(own), expected)
+        for got, right in zip(own.derivative(), expected)
     ]
     if not referee.is_fault(max(shares, default=0), 1, epsilon):
         return Verdict()
@@ -140,7 +140,7 @@ def _in_own_precision(replay: Replay, wide: Replay, exact: Subject, what: str) -
         result = differences.judge_linear(own, exact, epsilon)
         wrong = result.outcome is Outcome.WRONG
         return Verdict(f"The {what} is wrong: {result.detail}." * wrong, by_precision=True)
-    nudged = derivative(wide.but(nudge=referee.nudge(epsilon)).subject()[0])
+    nudged = wide.but(nudge=referee.nudge(epsilon)).subject()[0].derivative()
     noises = (functools.partial(_share, *pair) for pair in zip(nudged, expected))
     off = max((s for s, n in zip(shares, noises) if referee.is_fault(s, 1, epsilon, n)), default=0)
     where = " on the CPU" * (wide.device != replay.device)
@@ -165,7 +165,7 @@ class Reference(NamedTuple):
     @classmethod
     def at(cls, wide: Replay, name: str) -> Reference:
         exact = wide.subject()[0]
-        exact = exact.with_symmetric((0,)) if _SYMMETRIC.fullmatch(name) else exact
+        exact = exact._replace(symmetric=(0,)) if _SYMMETRIC.fullmatch(name) else exact
         return cls(wide, exact, differences.judge(exact))
 
 
@@ -196,7 +196,7 @@ def judge(replay: Replay, name: str) -> Verdict | None:
     (wide, exact, result), what = reference(replay, name), derivative_of(replay, name)
     if wide.device != replay.device and result.outcome is not Outcome.OK:
         # Only a fault that the device shares with the CPU is the device's.
-        shares = map(_share, derivative(replay.subject()[0]), derivative(exact))
+        shares = map(_share, replay.subject()[0].derivative(), exact.derivative())
         if result.outcome is not Outcome.WRONG or max(shares, default=0) > AGAINST_FLOAT64.share(0):
             return None
     if result.outcome is not Outcome.WRONG:

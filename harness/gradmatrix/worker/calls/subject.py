@@ -6,7 +6,7 @@ import functools
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,10 +14,10 @@ import torch
 from gradmatrix.worker import devices
 from gradmatrix.worker.calls import layout, naming, objects, setting, values
 from gradmatrix.worker.calls.layout import Probe, Stored
-from gradmatrix.worker.case.tolerances import precision
-from gradmatrix.worker.probes import derivatives, tensors
-from gradmatrix.worker.probes.derivatives import Function, Tensors
-from gradmatrix.worker.probes.subject import CallError, Subject
+from gradmatrix.worker.probes import derivatives
+from gradmatrix.worker.probes.derivatives import Directions, Function, Tensors
+from gradmatrix.worker.probes.referee import epsilon_of
+from gradmatrix.worker.probes.subject import CallError, Subject, text_of
 
 _WIDER = {
     "float16": "float64",
@@ -27,31 +27,12 @@ _WIDER = {
 }
 _FINEST = 1e-13
 _FORWARD = {layout.DUAL: derivatives.forward, layout.FUNC_JVP: derivatives.func_forward}
-_TURNS = {
+_TURNS: dict[str, Callable[[Function, Directions], Function]] = {
+    layout.REVERSE: derivatives.gradient_of,
     layout.DUAL: derivatives.tangent_of,
     layout.FUNC_JVP: derivatives.func_tangent_of,
     layout.FUNC_GRAD: derivatives.func_gradient_of,
 }
-
-
-class Given(Subject):
-    """A subject that keeps the gradients which came into the call in the script."""
-
-    vs: Tensors = ()
-
-    def incoming(self, ys: Tensors) -> list[torch.Tensor]:
-        return list(self.vs) or super().incoming(ys)
-
-    def _but(self, **changes: Any) -> Given:
-        given = Given(*self._replace(**changes))
-        given.vs = self.vs
-        return given
-
-    def with_symmetric(self, places: tuple[int, ...]) -> Given:
-        return self._but(symmetric=places)
-
-    def at(self, xs: Tensors) -> Given:
-        return self._but(xs=xs)
 
 
 def _floats_in(encoded: Any) -> Iterator[float]:
@@ -88,19 +69,13 @@ class Replay:
 
     def epsilon(self, ys: Tensors) -> float:
         """The epsilon of the coarsest dtype among its inputs and these outputs."""
-        kinds = [told.dtype for told in self.probe.tensors] + [str(y.dtype)[6:] for y in ys]
-        return max(_FINEST, *(precision(kind).epsilon for kind in kinds))
+        return max(_FINEST, *(epsilon_of(each.dtype) for each in (*self.probe.tensors, *ys)))
 
     def unit_scale(self) -> float:
         """The oracles have a floor, which the gradients of a real loss may lie below."""
         files = [told.files[-1] for told in self.probe.incoming.values() if told]
         top = max((np.abs(np.load(self.folder / f)).max(initial=0) for f in files), default=0)
         return float(2.0 ** -np.ceil(np.log2(top))) if top > 1e-30 else 1.0
-
-    def forget(self) -> None:
-        """The oracles' caches would keep a copy of every large tensor."""
-        tensors.uniform.cache_clear()
-        derivatives._pattern.cache_clear()
 
     def _dtype(self, name: str) -> Any:
         return getattr(torch, _WIDER.get(name, name) if self.wide else name)
@@ -185,7 +160,7 @@ class Replay:
                 with setting.restored(probe.setting, self.device, self.wide, is_moved):
                     result = function(*args, **named)
             except Exception as error:
-                raise CallError(f"{type(error).__name__}: {error}") from None
+                raise CallError(text_of(error)) from None
             outputs = [xs[0]] if probe.writes else derivatives.floats(result)
             if self.wide:
                 # A cast such as `half()` would round what finite differences need.
@@ -225,7 +200,7 @@ class Replay:
                 )
         return found
 
-    def subject(self) -> tuple[Given, list[torch.Tensor]]:
+    def subject(self) -> tuple[Subject, list[torch.Tensor]]:
         """The derivative for the oracles to judge, and the outputs of the call itself."""
         f, xs, ys = self.call()
         (outer, *inner), path = list(self.probe.derivative), self.probe.path
@@ -236,34 +211,9 @@ class Replay:
             else []
         )
         for depth, letter in enumerate(reversed(inner)):
-            if letter == layout.REVERSE:
-                first = depth == 0
-                f = _gradient_of(f, path, len(xs) if first else None)
-                xs = xs + vs if first else xs
+            if letter == layout.REVERSE and depth == 0:
+                f, xs = derivatives.gradient_of(f, us, given=True), xs + vs
             else:
                 f = _TURNS[letter](f, us)
-        given = Given(f, xs, _FORWARD.get(outer), graphed=outer == layout.GRAPHED)
-        given.vs = [] if inner else vs
-        return given, ys
-
-
-def _gradient_of(f: Function, path: Sequence[int], first_incoming: int | None) -> Function:
-    """Where `first_incoming` is given, the inputs from there on are the incoming gradients."""
-
-    def gradient(*xs: torch.Tensor) -> list[torch.Tensor]:
-        ys = f(*xs)
-        if first_incoming is None:
-            vs = [v + v * y for v, y in zip(derivatives.incoming(ys), ys)]
-        else:
-            vs = list(xs[first_incoming:])
-        return derivatives.reverse(ys, [xs[n] for n in path], vs, again=True)
-
-    return gradient
-
-
-def derivative(subject: Subject, ys: Tensors | None = None) -> list[torch.Tensor]:
-    """`ys` are its outputs, if they are at hand."""
-    if subject.forward:
-        return list(subject.forward(subject.f, subject.xs, subject.directions()))
-    ys = subject.f(*subject.xs) if ys is None else ys
-    return derivatives.reverse(ys, subject.xs, subject.incoming(ys), subject.graphed)
+        forward, graphed = _FORWARD.get(outer), outer == layout.GRAPHED
+        return Subject(f, xs, forward, graphed=graphed, arrived=() if inner else vs), ys

@@ -20,8 +20,8 @@ from gradmatrix.worker.compiled.sample import (
     generator_states,
 )
 from gradmatrix.worker.observe.tensors import tensors_in
+from gradmatrix.worker.probes.referee import AGAINST_EAGER, HALF
 from gradmatrix.worker.probes.subject import Numbers, numbers
-from gradmatrix.worker.trials.referee import AGAINST_EAGER, HALF
 
 _NUDGES = 3
 

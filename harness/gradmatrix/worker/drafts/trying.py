@@ -18,14 +18,14 @@ import torch
 from gradmatrix import kit
 from gradmatrix.worker.calls import functions, layout, soundness
 from gradmatrix.worker.calls import replay as replays
-from gradmatrix.worker.calls.subject import Replay, derivative
+from gradmatrix.worker.calls.subject import Replay
 from gradmatrix.worker.case import control
 from gradmatrix.worker.case.job import Record
 from gradmatrix.worker.probes import derivatives, differences
 from gradmatrix.worker.probes.probe import Outcome
+from gradmatrix.worker.probes.referee import AGAINST_FLOAT64
 from gradmatrix.worker.probes.subject import joined
 from gradmatrix.worker.trials import kernels
-from gradmatrix.worker.trials.referee import AGAINST_FLOAT64
 
 
 @functools.lru_cache(8)
@@ -57,7 +57,7 @@ def _paths(result: Any) -> Iterator[str]:
 
 def _both(replay: Replay) -> dict[str, Any]:
     subject, ys = replay.subject()
-    return {"gradient": joined(derivative(subject, ys)), "result": joined(ys)}
+    return {"gradient": joined(subject.derivative(ys)), "result": joined(ys)}
 
 
 def _against_eager(eager: Replay, compiled: Replay) -> Record:

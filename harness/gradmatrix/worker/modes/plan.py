@@ -52,12 +52,12 @@ def wrapped(probe: Probe, wrapper: str, mode: Mode) -> Probe:
     return probe._replace(call=f"{wrapper.format(f'lambda {names}: {call}')}({given})")
 
 
-def of_probe(plain: Probe, exact: Probe, mode: Mode, check: Check) -> Iterator[Trial]:
+def _of_probe(plain: Probe, exact: Probe, mode: Mode, check: Check) -> Iterator[Trial]:
     """The trials of a probe in a mode. Their twin is the eager call, in float64 for half types."""
     # The further wrappers of a check treat the inputs unequally, which takes two of them.
     wrappers = check.wrappers if len(plain.inputs) > 1 else check.wrappers[:1]
     for layout in check.layouts:
-        laid = plain._replace(inputs=tuple(each.through(layout) for each in plain.inputs))
+        laid = plain.through(layout)
         for wrapper in wrappers:
             yield Trial(wrapped(laid, wrapper, mode), laid if check.dtype == "float32" else exact)
 
@@ -69,5 +69,5 @@ def trials(mode: str, operator: str, form: str, slot: Slot) -> list[Trial]:
     return [
         trial
         for plain, exact in plan.trials(operator, expression(form), (check.dtype, slot[1]))
-        for trial in of_probe(plain, exact or plain, MODES[mode], check)
+        for trial in _of_probe(plain, exact or plain, MODES[mode], check)
     ]

@@ -13,6 +13,7 @@ import torch
 from gradmatrix.worker.modes.table import Mode
 from gradmatrix.worker.probes import accelerated, agreement, derivatives, differences, oracles
 from gradmatrix.worker.probes.probe import FAILURES, NAMES, Outcome, Probe, Result, Trial
+from gradmatrix.worker.probes.referee import HALF
 from gradmatrix.worker.probes.subject import (
     CallError,
     Numbers,
@@ -26,14 +27,8 @@ from gradmatrix.worker.probes.subject import (
 )
 
 _DECLINED = r"NotImplementedError|not (yet )?(implemented|supported)"
-_FAR = 30
-"""Ties are not judged with inputs larger than this, where rounding alone breaks them."""
 _STAGES = {"dynamo": "eager", "aot-autograd": "aot_eager"}
 """The stages of the compiler before inductor, each with the backend that ends after it."""
-
-
-def on(trial: Trial, device: str) -> Trial:
-    return trial if device == "cpu" else accelerated.on(trial, device)
 
 
 def _raised(mode: Mode, result: Result) -> Result:
@@ -70,7 +65,7 @@ def _is_smooth(exact: Probe) -> bool:
 def _slope_with_ties_kept(probe: Probe, exact: Probe) -> str:
     """At a kink, all valid gradients have one slope where ties stay tied and zeros stay zero."""
     subject = Subject.of(exact)
-    if largest(joined(subject.xs)) > _FAR:
+    if largest(joined(subject.xs)) > agreement.FAR:
         return ""
     us = derivatives.keeping_ties(subject.xs)
     got, expected = agreement.answer(probe), agreement.answer(exact)
@@ -93,7 +88,7 @@ def _settled(result: Result, probe: Probe, plain: Probe, exact: Probe) -> Result
     undecided, eager = Result(Outcome.UNDECIDED), oracles.judge(Trial(plain, exact))
     if eager.outcome is Outcome.WRONG or _is_random(exact):
         return undecided
-    in_half = agreement.epsilon(probe) > 1e-4
+    in_half = agreement.epsilon(probe) > HALF
     if result.outcome is Outcome.WRONG and (in_half or eager[:2] == (Outcome.OK, "")):
         if result.detail.startswith("output"):
             return result
@@ -109,16 +104,17 @@ def _settled(result: Result, probe: Probe, plain: Probe, exact: Probe) -> Result
 def judge(mode: Mode, trial: Trial, device: str) -> Result:
     assert trial.reference is not None
     plain = trial.probe._replace(call=trial.reference.call)
-    exact = plain._replace(inputs=tuple(each.through("widened") for each in plain.inputs))
+    exact = plain.through("widened")
     # An input that the CPU refuses may trip an assertion in a GPU's kernel, which ends the process.
     if device != "cpu" and oracles.refusal(exact):
         return Result(Outcome.ABSENT)
-    there, in_half = on(trial, device), trial.reference != plain
-    there, plain = Trial(there.probe, exact) if in_half else there, on(Trial(plain), device).probe
+    there, in_half = accelerated.on(trial, device), trial.reference != plain
+    if in_half:
+        there = Trial(there.probe, exact)
     result = oracles.judge(there)
     if result.outcome in (Outcome.WRONG, Outcome.UNDECIDED):
         try:
-            return _settled(result, there.probe, plain, exact)
+            return _settled(result, there.probe, accelerated.on(Trial(plain), device).probe, exact)
         except (CallError, RuntimeError):
             # The referee has no float64 kernel, or its step has left the call's domain.
             return Result(Outcome.UNDECIDED)

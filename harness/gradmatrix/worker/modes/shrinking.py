@@ -7,48 +7,43 @@ greedy pass over the statements and one over the sizes.
 from __future__ import annotations
 
 import re
-from typing import Callable, Tuple
+from typing import Callable
 
 from gradmatrix.worker.modes import plan, referee
-from gradmatrix.worker.modes.table import Mode
+from gradmatrix.worker.modes.table import MODES
 from gradmatrix.worker.probes import forms
 from gradmatrix.worker.probes.plan import SITUATIONS, Slot
-from gradmatrix.worker.probes.plan import trials as eager_trials
-from gradmatrix.worker.probes.probe import Result, Trial
-
-Failing = Tuple[Trial, Result]
-
-
-def _sized(text: str, sizes: dict[str, int]) -> str:
-    return re.sub(rf"(?<![\w.])[{''.join(sizes)}]\b", lambda found: str(sizes[found[0]]), text)
+from gradmatrix.worker.probes.probe import Judged
 
 
 def smallest(
-    mode: Mode,
+    name: str,
     form: str,
     slot: Slot,
-    failing: Failing,
+    failing: Judged,
     stage: str,
     device: str,
     still_there: Callable[[], None],
-) -> Failing:
-    """`stage` is the one at fault. `still_there` is called before each try."""
+) -> Judged:
+    """Shrink a program that fails in the mode of this name, at this stage of the compiler.
+
+    `still_there` is called before each try.
+    """
     steps, situation = form.strip().split("\n"), SITUATIONS[slot[1]]
     sizes = {**forms.SIZES, **(situation.sizes or {})}
-    check, where = mode.checks[slot[0]], plan.ORDINARY if situation.sizes else slot[1]
+    where = plan.ORDINARY if situation.sizes else slot[1]
 
     def fails(lines: list[str], some: dict[str, int]) -> bool:
         nonlocal failing
-        text = _sized(plan.expression("\n".join(lines)), some)
-        if not (found := forms.call("", text)) or not found.arguments:
+        text = forms.sized("\n".join(lines), some)
+        if not (found := forms.call("", plan.expression(text))) or not found.arguments:
             return False
-        for plain, exact in eager_trials("", text, (check.dtype, where)):
-            for trial in plan.of_probe(plain, exact or plain, mode, check):
-                still_there()
-                result = referee.judge(mode, referee.at_stage(trial, stage), device)
-                if result.outcome is failing[1].outcome:
-                    failing = trial, result
-                    return True
+        for trial in plan.trials(name, "", text, (slot[0], where)):
+            still_there()
+            result = referee.judge(MODES[name], referee.at_stage(trial, stage), device)
+            if result.outcome is failing.result.outcome:
+                failing = Judged(trial, result)
+                return True
         return False
 
     if len(steps) == 1:

@@ -6,25 +6,11 @@ cannot be shown, as at a tie or for a random call, the device is judged against 
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from gradmatrix.worker import devices
 from gradmatrix.worker.probes import agreement, oracles
-from gradmatrix.worker.probes.probe import Outcome, Probe, Result, Trial, placed
+from gradmatrix.worker.probes.probe import Judged, Outcome, Probe, Trial, placed
 
 _OF_DEVICE = (Outcome.RAISES, Outcome.DECLINED)
-
-
-class Judged(NamedTuple):
-    """A result on an accelerator, with the trial that gave it."""
-
-    trial: Trial
-    """The trial that shows the result, which is not always the one that was planned."""
-    result: Result
-
-
-def _through(probe: Probe, *steps: str) -> Probe:
-    return probe._replace(inputs=tuple(each.through(*steps) for each in probe.inputs))
 
 
 def _judged(trial: Trial) -> Judged:
@@ -33,7 +19,7 @@ def _judged(trial: Trial) -> Judged:
 
 def _fitted(probe: Probe, device: str) -> Probe:
     """Still on the CPU, but in dtypes that the device has."""
-    return probe if devices.has_float64(device) else _through(probe, "narrowed")
+    return probe if devices.has_float64(device) else probe.through("narrowed")
 
 
 def _needs_float64(trial: Trial) -> bool:
@@ -43,6 +29,8 @@ def _needs_float64(trial: Trial) -> bool:
 
 
 def on(trial: Trial, device: str) -> Trial:
+    if device == "cpu":
+        return trial
     probe, twin = trial
     there = placed(_fitted(probe, device), device)
     return Trial(there, twin and placed(_fitted(twin, device), device))
@@ -56,7 +44,7 @@ def alone(trial: Trial, device: str) -> Judged:
     result = oracles.attempt(there.probe)
     if result.outcome is Outcome.UNDECIDED and there.probe.derivative == "reverse":
         # With no float64, differences are exact only along an input in which the call is linear.
-        result = oracles.judge_linear(there.probe, _through(trial.probe, "widened"))
+        result = oracles.judge_linear(there.probe, trial.probe.through("widened"))
     return Judged(there, result)
 
 
@@ -66,7 +54,7 @@ def _is_right(probe: Probe) -> bool:
 
 def judge(trial: Trial, device: str) -> Judged:
     probe, twin = _fitted(trial.probe, device), trial.reference
-    there, exact = placed(probe, device), _through(_fitted(twin or probe, device), "widened")
+    there, exact = placed(probe, device), _fitted(twin or probe, device).through("widened")
     if twin is None and devices.has_float64(device):
         exact = probe
     # An input that the CPU refuses may trip an assertion in a kernel, which ends the process.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Dict, NamedTuple
+from typing import Dict
 
 import numpy
 import torch
 
 from gradmatrix.worker.probes import derivatives, differences
 from gradmatrix.worker.probes.probe import NAMES, Outcome, Probe, Result
+from gradmatrix.worker.probes.referee import AGAINST_TWIN, ByPrecision, epsilon_of
 from gradmatrix.worker.probes.subject import (
     Numbers,
     Subject,
@@ -24,25 +25,11 @@ from gradmatrix.worker.probes.tensors import uniform
 
 Answer = Dict[str, Numbers]
 _OUTPUT = "output"
-_NUDGES, _MARGIN, _FAR = 6, 4, 30
-
-
-class _Precision(NamedTuple):
-    """A dtype's epsilon, its relative and absolute tolerances, and its largest value."""
-
-    epsilon: float
-    tolerance: float
-    floor: float
-    most: float
-
-
-_PRECISIONS = {
-    "torch.bfloat16": _Precision(2.0**-7, 0.1, 0.03, 3e38),
-    "torch.float16": _Precision(2.0**-10, 0.05, 0.004, 65504),
-    "torch.float32": _Precision(2.0**-23, 2e-3, 1e-5, 3e38),
-    "torch.complex64": _Precision(2.0**-23, 2e-3, 1e-5, 3e38),
-}
-_DOUBLE = _Precision(2.0**-52, 1e-6, 1e-10, 1e308)
+_NUDGES = 6
+FAR = 30
+"""With larger inputs, rounding alone may break a tie, overflow or absorb a term."""
+_TOO_LARGE = ByPrecision(1e306, 3e36, 655, 3e36)
+"""Above a hundredth of its largest number, a dtype may overflow on the way to an answer."""
 
 
 class _WrongDtypeError(Exception):
@@ -114,20 +101,17 @@ def _movement(probe: Probe, by: float) -> dict[str, float]:
 
 
 @lru_cache(8)
-def _precision(probe: Probe) -> _Precision:
-    return max(_PRECISIONS.get(str(x.dtype), _DOUBLE) for x in inputs_of(probe))
-
-
 def epsilon(probe: Probe) -> float:
-    return _precision(probe).epsilon
+    return max(epsilon_of(x.dtype) for x in inputs_of(probe))
 
 
 def is_same(probe: Probe, reference: Probe) -> bool:
     """Whether they agree, even in values that are not finite, on which `judge` does not decide."""
-    got, expected, precision = answer(probe), answer(reference), _precision(probe)
+    got, expected = answer(probe), answer(reference)
+    share, floor = AGAINST_TWIN.share(epsilon(probe)), AGAINST_TWIN.floor(epsilon(probe))
     return got.keys() == expected.keys() and all(
         array.shape == expected[name].shape
-        and numpy.allclose(array, expected[name], precision.tolerance, precision.floor, True)
+        and numpy.allclose(array, expected[name], share, floor, equal_nan=True)
         for name, array in got.items()
     )
 
@@ -143,8 +127,7 @@ def judge(probe: Probe, reference: Probe) -> Result:
         return Result(Outcome.WRONG, str(error))
     if not got:
         return Result(Outcome.ABSENT)
-    precision = _precision(probe)
-    if not all(size < precision.most / 100 for size in sizes.values()):
+    if not all(size < _TOO_LARGE(epsilon(probe)) for size in sizes.values()):
         return Result(Outcome.UNDECIDED)
     # Where the true gradient is zero, what cancels in it is as large as the other gradients.
     scale = max([1.0, *(size for name, size in sizes.items() if not name.startswith(_OUTPUT))])
@@ -152,7 +135,7 @@ def judge(probe: Probe, reference: Probe) -> Result:
     for name, array in got.items():
         other = expected.get(name)
         gap = largest(array - other) if array.shape == numpy.shape(other) else numpy.nan
-        if not gap <= precision.tolerance * sizes.get(name, 0) + precision.floor * scale:
+        if not gap <= AGAINST_TWIN.allowed(sizes.get(name, 0), epsilon(probe), scale):
             gaps[name] = gap if numpy.isfinite(gap) else numpy.inf
     mark = differences.fingerprint(list(got.values())) if probe.derivative == "value" else None
     if not gaps:
@@ -168,20 +151,19 @@ def _is_singular(reference: Probe, name: str, got: Numbers, nudge: float) -> boo
     if not (name.startswith(_OUTPUT) and numpy.isinf(got).any()):
         return False
     size = largest(answer(reference).get(name, got))
-    return 1 < size < _MARGIN * _movement(reference, nudge).get(name, 0)
+    return 1 < size < AGAINST_TWIN.margin * _movement(reference, nudge).get(name, 0)
 
 
 def _settle(
     probe: Probe, reference: Probe, got: Answer, expected: Answer, gaps: dict[str, float]
 ) -> Result:
     """The answers differ. Is that more than rounding, chance or an overflow explains?"""
-    precision = _precision(probe)
-    coarser = precision != _precision(reference)
+    coarser = epsilon(probe) != epsilon(reference)
     if coarser:
         outputs = [name for name in got if name.startswith(_OUTPUT)]
         if set(gaps) <= set(outputs):
             return Result(Outcome.OK, "only the output differs")
-        far_out = max(largest(numbers(x)) for x in inputs_of(probe)) > _FAR
+        far_out = max(largest(numbers(x)) for x in inputs_of(probe)) > FAR
         # Far out, the forward pass may overflow or absorb a term. It is then another function.
         if far_out and any(name in gaps for name in outputs):
             gaps = {}
@@ -190,18 +172,17 @@ def _settle(
         gaps = {name: gap for name, gap in gaps.items() if name not in (*outputs, *zero)}
     if is_random(reference):
         return Result(Outcome.UNDECIDED)
-    # A kernel in float32 rounds many times. One in half precision mostly adds up in float32.
-    nudge = precision.epsilon * (2 if precision.epsilon > 1e-4 else 32)
+    nudge = AGAINST_TWIN.nudge(epsilon(probe))
     if any(_is_singular(reference, name, got[name], nudge) for name in gaps):
         return Result(Outcome.UNDECIDED)
     for name, gap in gaps.items():
         if got[name].shape != numpy.shape(expected.get(name)):
             return Result(Outcome.WRONG, f"{name} has another shape or kind of number")
-        if gap > _MARGIN * _movement(reference, nudge)[name]:
+        if not AGAINST_TWIN.is_noise(gap, _movement(reference, nudge)[name]):
             excess = abs(got[name] - expected[name])
             worst = numpy.where(numpy.isfinite(excess), excess, numpy.inf).argmax()
             values = f"{got[name][worst]:.4g} where {expected[name][worst]:.4g} is expected"
             return Result(Outcome.WRONG, f"{name} holds {values}")
     if coarser and probe.derivative == "reverse":
-        return differences.judge_linear(Subject.of(probe), Subject.of(reference), precision.epsilon)
+        return differences.judge_linear(Subject.of(probe), Subject.of(reference), epsilon(probe))
     return Result(Outcome.UNDECIDED)

@@ -35,6 +35,12 @@ def _pattern(
     return values.to(dtype).to(device)
 
 
+def forget() -> None:
+    """Empty the caches, which would keep a copy of every large tensor of a script."""
+    uniform.cache_clear()
+    _pattern.cache_clear()
+
+
 def incoming(ys: Tensors) -> list[torch.Tensor]:
     """The gradient that comes into each output."""
     return [_pattern(y.shape, y.dtype, y.device, 100 + n) for n, y in enumerate(ys)]
@@ -99,11 +105,17 @@ def func_forward(f: Function, xs: Tensors, us: Directions) -> list[torch.Tensor]
 # Each of these makes a derivative into a function, which can be differentiated in turn.
 
 
-def gradient_of(f: Function, us: Directions) -> Function:
+def _as_under_a_loss(ys: Tensors) -> list[torch.Tensor]:
+    """Incoming gradients that depend on the outputs, as those of a real loss do."""
+    return [v + v * y for v, y in zip(incoming(ys), ys)]
+
+
+def gradient_of(f: Function, us: Directions, given: bool = False) -> Function:
+    """With `given`, the function takes the incoming gradients too, after the inputs of `f`."""
+
     def gradient(*xs: torch.Tensor) -> list[torch.Tensor]:
-        ys = f(*xs)
-        # The incoming gradient depends on the output, as it does under a real loss.
-        return reverse(ys, xs, [v + v * y for v, y in zip(incoming(ys), ys)], again=True)
+        ys, some = f(*xs), [x for x, u in zip(xs, us) if u is not None]
+        return reverse(ys, some, xs[len(us) :] if given else _as_under_a_loss(ys), again=True)
 
     return gradient
 
@@ -112,7 +124,7 @@ def func_gradient_of(f: Function, us: Directions) -> Function:
     def gradient(*xs: torch.Tensor) -> list[torch.Tensor]:
         partial, some = _of_some(f, xs, us)
         ys, pull = torch.func.vjp(partial, *some)
-        return list(pull([v + v * y for v, y in zip(incoming(ys), ys)]))
+        return list(pull(_as_under_a_loss(ys)))
 
     return gradient
 

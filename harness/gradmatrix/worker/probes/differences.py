@@ -38,10 +38,8 @@ class Line:
         self.gradients: list[Numbers] = []
         self.v: Numbers = None
         if not subject.forward:
-            vs = subject.incoming(self.ys)
-            self.v = joined(vs)[None]
-            found = derivatives.reverse(self.ys, subject.xs, vs, subject.graphed)
-            self.gradients = list(map(numbers, found))
+            self.v = joined(subject.incoming(self.ys))[None]
+            self.gradients = list(map(numbers, subject.derivative(self.ys)))
 
     def claimed(self, us: Directions) -> Numbers:
         f, xs, forward = self.subject[:3]

@@ -96,6 +96,11 @@ def _numbers(text: str) -> tuple[int, ...]:
     return tuple(eval(f"[{text}]", {}))
 
 
+def sized(form: str, sizes: Mapping[str, int]) -> str:
+    """The form with numbers in place of its letters."""
+    return _SIZE.sub(lambda found: str(sizes[found[0]]), form)
+
+
 def call(operator: str, form: str, sizes: Mapping[str, int] = SIZES) -> Call | None:
     """None if a tensor would be too large, or an index would have nothing to point at."""
     arguments: list[Argument] = []
@@ -112,7 +117,7 @@ def call(operator: str, form: str, sizes: Mapping[str, int] = SIZES) -> Call | N
         arguments.append(Argument(kind, (len(shape),) if kind == "ints" else shape, plain))
         return NAMES[seed]
 
-    text = _TENSOR.sub(named, _SIZE.sub(lambda found: str(sizes[found[0]]), form))
+    text = _TENSOR.sub(named, sized(form, sizes))
     if 0 in bounds or any(math.prod(argument.shape) > MOST_ELEMENTS for argument in arguments):
         return None
     return Call(re.sub(r"(?<![\w.])f\b", short(operator), text), tuple(arguments))

@@ -40,17 +40,12 @@ def refusal(probe: Probe) -> Result | None:
     try:
         subject.function_of(probe)(*subject.inputs_of(probe))
     except Exception as error:
-        return Result(Outcome.ABSENT, _text(error))
+        return Result(Outcome.ABSENT, subject.text_of(error))
     return None
 
 
-def _text(error: Exception) -> str:
-    in_call = isinstance(error, subject.CallError)
-    return str(error) if in_call else f"{type(error).__name__}: {error}"
-
-
 def _raised(probe: Probe, error: Exception) -> Result:
-    in_call, text = isinstance(error, subject.CallError), _text(error)
+    in_call, text = isinstance(error, subject.CallError), subject.text_of(error)
     if probe.derivative == "value":
         absent = bool(_NO_SUCH_OPTIMIZER.search(text))
     else:

@@ -141,7 +141,7 @@ def _layout(setting: Setting) -> Iterator[Trial]:
 
 
 def _second_layout(setting: Setting) -> Iterator[Trial]:
-    yield Trial(setting.probe([each.through("every_other") for each in setting.inputs], "second"))
+    yield Trial(setting.probe(derivative="second").through("every_other"))
 
 
 def _incoming(setting: Setting) -> Iterator[Trial]:
@@ -163,8 +163,8 @@ def _channels_last(setting: Setting) -> Iterator[Trial]:
 
 
 def _conjugate(setting: Setting) -> Iterator[Trial]:
-    inputs = [each.through("conjugated") for each in setting.inputs]
-    yield Trial(setting.probe(inputs)._replace(incoming=("conjugated",)), setting.probe())
+    plain = setting.probe()
+    yield Trial(plain.through("conjugated")._replace(incoming=("conjugated",)), plain)
 
 
 def _subset(setting: Setting) -> Iterator[Trial]:
@@ -209,11 +209,7 @@ CHECKS = {
     "nested-forward": _by_differences("nested-forward", "forward"),
     "subset": Check(_subset),
     "layout": Check(_layout),
-    "second-layout": Check(
-        _second_layout,
-        "second",
-        "layout",
-    ),
+    "second-layout": Check(_second_layout, "second", "layout"),
     "incoming-layout": Check(_incoming),
     "channels-last": Check(_channels_last),
     "conjugate": Check(_conjugate, "reverse"),

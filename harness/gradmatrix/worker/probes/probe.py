@@ -44,6 +44,10 @@ class Probe(NamedTuple):
     def names(self) -> str:
         return ", ".join(NAMES[: len(self.inputs)])
 
+    def through(self, step: str) -> Probe:
+        """The same probe, with each of its inputs put through this step."""
+        return self._replace(inputs=tuple(each.through(step) for each in self.inputs))
+
 
 def placed(probe: Probe, device: str) -> Probe:
     """The same probe on an accelerator."""
@@ -112,3 +116,12 @@ class Result(NamedTuple):
     """The step of those differences."""
     fingerprint: Optional[float] = None  # noqa: UP045
     kink: bool = False
+    stage: str = ""
+    """The stage of the compiler that is at fault."""
+
+
+class Judged(NamedTuple):
+    """A result, with the trial that shows it, which is not always the one that was planned."""
+
+    trial: Trial
+    result: Result

@@ -16,23 +16,28 @@ from gradmatrix.worker.probes.probe import DERIVATIVES, NAMES, Probe
 Numbers = Any
 """A flat float64 array. A complex number takes two places."""
 
-_NAMES = {**vars(tensors), "nn": torch.nn, "F": torch.nn.functional}
+SCOPE = {**vars(tensors), "nn": torch.nn, "F": torch.nn.functional}
+"""The names that a probe's source may use. A mode adds its own."""
 
 
 class CallError(Exception):
-    """The call raised, and not its backward pass."""
+    """The call raised, and not its backward pass. Its message is the `text_of` that error."""
+
+
+def text_of(error: Exception) -> str:
+    return str(error) if isinstance(error, CallError) else f"{type(error).__name__}: {error}"
 
 
 @lru_cache(4096)
 def _made(source: str, wanted: bool, place: int) -> torch.Tensor:
     """Shared between probes, none of which writes to an input or fills its `grad`."""
-    t = eval(source, _NAMES)
+    t = eval(source, SCOPE)
     return t.detach().requires_grad_() if wanted else t
 
 
 @lru_cache(64)
 def _compiled(call: str, count: int) -> Any:
-    return eval(f"lambda {', '.join(NAMES[:count])}: {call}", _NAMES)
+    return eval(f"lambda {', '.join(NAMES[:count])}: {call}", SCOPE)
 
 
 def numbers(t: torch.Tensor) -> Numbers:
@@ -70,7 +75,7 @@ def function_of(probe: Probe, seed: int = 0) -> Function:
         try:
             return derivatives.floats(call(*xs))
         except Exception as error:
-            raise CallError(f"{type(error).__name__}: {error}") from None
+            raise CallError(text_of(error)) from None
 
     return f
 
@@ -86,7 +91,7 @@ def is_random(probe: Probe) -> bool:
 
 def _arranged(t: torch.Tensor, layouts: tuple[str, ...]) -> torch.Tensor:
     for layout in layouts:
-        t = _NAMES[layout](t)
+        t = SCOPE[layout](t)
     return t
 
 
@@ -97,7 +102,7 @@ def changes(layouts: tuple[str, ...], ys: Tensors) -> bool:
 
 
 class Subject(NamedTuple):
-    """What the oracles judge."""
+    """The derivative that the oracles judge, whether of a sweep's probe or of a recorded call."""
 
     f: Function
     xs: Tensors
@@ -107,6 +112,8 @@ class Subject(NamedTuple):
     layouts: tuple[str, ...] = ()
     graphed: bool = False
     """Whether to pass `create_graph=True`, with which many operators use other formulas."""
+    arrived: Tensors = ()
+    """The gradients that came into the call in a script. Without them, a fixed pattern comes in."""
 
     @classmethod
     def of(cls, probe: Probe) -> Subject:
@@ -122,4 +129,11 @@ class Subject(NamedTuple):
         return derivatives.directions(self.xs, self.symmetric, seed)
 
     def incoming(self, ys: Tensors) -> list[torch.Tensor]:
-        return [_arranged(v, self.layouts) for v in derivatives.incoming(ys)]
+        return [_arranged(v, self.layouts) for v in self.arrived or derivatives.incoming(ys)]
+
+    def derivative(self, ys: Tensors | None = None) -> Tensors:
+        """The gradients, or in forward mode the tangents. `ys` are the outputs, if at hand."""
+        if self.forward:
+            return self.forward(self.f, self.xs, self.directions())
+        ys = self.f(*self.xs) if ys is None else ys
+        return derivatives.reverse(ys, self.xs, self.incoming(ys), self.graphed)

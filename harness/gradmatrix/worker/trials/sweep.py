@@ -47,8 +47,13 @@ class _Eager(pool.Work):
             _module("probes.oracles").offered(derivative)
 
     def examine(self, item: Item, begin: Callable[[Place], None]) -> Record:
-        examine, given = _module("probes.examine").examine, {**self._given(item), **item.deaths}
-        return examine(item.name, item.text, self.device, given, item.unaided, begin)
+        return _module("probes.examine").examine(self._examination(item, begin), item.unaided)
+
+    def _examination(self, item: Item, begin: Callable[[Place], None]) -> Any:
+        given = {**self._given(item), **item.deaths}
+        return _module("probes.examine").Examination(
+            item.name, item.text, self.device, given, begin
+        )
 
     def _given(self, item: Item) -> dict[Place, Result]:
         """A known slot's first trial is given its outcome, on which later slots depend."""
@@ -85,9 +90,8 @@ class _InMode(_Eager):
         _module("modes.examine").load(self.mode)
 
     def examine(self, item: Item, begin: Callable[[Place], None]) -> Record:
-        examine = _module("modes.examine").examine
         slow = f"{TOO_SLOW} {self.settings.timeout:g} s to compile" * item.too_slow
-        return examine(self.mode, item.name, item.text, self.device, item.deaths, begin, slow)
+        return _module("modes.examine").examine(self.mode, self._examination(item, begin), slow)
 
     def repeat(self, item: Item, at: Place) -> None:
         _module("modes.referee").judge(MODES[self.mode], dict(self._trials(item))[at], self.device)
@@ -122,7 +126,7 @@ class _Compiled(_InMode):
         def probes(item: Item) -> list[Any]:
             slots = plan.slots(self.mode, item.name)
             firsts = (trial for at, trial in self._trials(item) if slots[at[0]][1] == ORDINARY)
-            return [_module("modes.referee").on(trial, self.device) for trial in firsts]
+            return [_module("probes.accelerated").on(trial, self.device) for trial in firsts]
 
         if self._is_offered():
             work = [(item, trial) for item in items for trial in probes(item)]

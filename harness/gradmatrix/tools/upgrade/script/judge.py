@@ -11,7 +11,7 @@ from gradmatrix.runner.replays import Answer
 from gradmatrix.runner.sketches import Sketch, distance, norm, ratio
 from gradmatrix.verdict import Verdict
 from gradmatrix.worker.calls.layout import Probe
-from gradmatrix.worker.trials.referee import BETWEEN_RELEASES, is_residue
+from gradmatrix.worker.probes.referee import BETWEEN_RELEASES, is_residue
 
 _FAILED = {"crash": Verdict.CRASHES, "timeout": Verdict.TIMEOUT}
 

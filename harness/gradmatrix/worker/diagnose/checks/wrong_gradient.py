@@ -34,6 +34,7 @@ from gradmatrix.worker.diagnose.sites import Lines, Site
 from gradmatrix.worker.drafts import calls, saving
 from gradmatrix.worker.observe import places, steps
 from gradmatrix.worker.observe.tensors import tensors_in
+from gradmatrix.worker.probes import derivatives
 from gradmatrix.worker.script.unchecked import Part
 
 Use = Tuple[str, Lines]
@@ -201,7 +202,7 @@ class WrongGradient(Check):
             said = str(error) if type(error).__name__ == "CallError" else repr(error)
             return f"it raised when it was made again ({said:.200})"
         finally:
-            replay.forget()
+            derivatives.forget()
 
     def _judge(self, probe: Probe, recorder: Recorder, made: dict[int, Probe]) -> None:
         name, use = probe.operator, _use_of(probe)
