@@ -18,11 +18,19 @@ _NAME = re.compile(rf"(?i)(?<![a-z])({_WORD})(?![a-z])|(token|secret|password)$"
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(\w+[-_.]){0,3}[a-zA-Z\d+=]{20,}[\w+=.-]*")
 _VALUE = r"(?!--)(?=[\w+/=.-]*\d)[^'\"`\s]{8,}"
 _IN_ANY_TEXT = [
+    # A password may hold a slash. Digits before the slash are a port.
+    re.compile(r"(?P<before>://)[^/\s'\"`:@\[]*:(?!\d+/)[^\s'\"`]+(?=@)"),
     re.compile(r"(?P<before>://|(https?|ssh):/)[^/\s'\"`]+(?=@)"),
     re.compile(rf"(?i)(?P<before>[?&][\w-]*({_WORD}|sig|signature)=)[^&\s'\"`]+"),
-    re.compile(r"(?P<before>\bBearer )[\w.~+/=-]{12,}"),
+    re.compile(r"(?P<before>\bBearer |Authorization\W+(Basic|[Tt]oken) )[\w.~+/=-]{12,}"),
+    re.compile(r"(?P<before>\b)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    # A connection string, as in `AccountName=me;AccountKey=...`.
+    re.compile(r"(?i)(?P<before>;\w*(key|password|pwd|secret|token|signature)=)[^;'\"`\s]+"),
     re.compile(
-        r"(?P<before>\b)(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{16,}"
+        r"(?i)(?P<before>(key|password|secret|token)(=|: ))(?=[a-z+/]*\d)[a-z\d+/]{20,}[\w+/=-]*"
+    ),
+    re.compile(
+        r"(?P<before>\b)(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|AKIA|AIza)(?=[\w-]*[A-Z\d])[\w-]{16,}"
     ),
     re.compile(
         rf"(?i)(?P<before>((?<![a-z])({_WORD})|token|secret|password)['\"\]]*"

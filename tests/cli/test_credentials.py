@@ -59,6 +59,15 @@ def test_a_misplaced_argument_is_not_repeated(gradmatrix, tmp_path, command):
     [
         ("git+https://me:pw@host/x.git", "git+https://****@host/x.git"),
         ("https://host/f?X-Amz-Signature=abc&part=1", "https://host/f?X-Amz-Signature=****&part=1"),
+        ("postgres://me:a/b@c@host/db", "postgres://****@host/db"),
+        (
+            "AccountName=me;AccountKey=ab/cd==;Suffix=net",
+            "AccountName=me;AccountKey=****;Suffix=net",
+        ),
+        ("AccountKey=" + "aB3/" * 11 + "==", "AccountKey=****"),
+        ("api_key: " + "aB3" * 11, "api_key: ****"),
+        ("{'Authorization': 'Basic bWU6aHVudGVyMg=='}", "{'Authorization': 'Basic ****'}"),
+        ("got eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln back", "got **** back"),
         ("login('hf_" + "aB3" * 11 + "')", "login('****')"),
         ('wandb.login(key="0a1b2c3d4e5f")', 'wandb.login(key="****")'),
         ('setdefault("WANDB_API_KEY", "0a1b2c3d")', 'setdefault("WANDB_API_KEY", "****")'),
@@ -74,6 +83,8 @@ def test_a_misplaced_argument_is_not_repeated(gradmatrix, tmp_path, command):
                 "bert-base-uncased 100000",
                 'sorted(x, key="accuracy")',
                 "a @ b",
+                "git+https://host:8080/x.git@main",
+                "Unexpected key: encoder.layers.0.attention.weight",
                 'f(key, "layer1.weight", token=layer1.weight)',
                 "--max-tokens 10000000 --no-auth --fp16-full-eval",
             )
