@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,8 +41,12 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         # Renaming over a device or a pipe would replace it.
         path.write_bytes(content)
         return
+    path = Path(os.path.realpath(path))  # A link stays a link.
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
+        draft.touch()
+        with suppress(OSError):
+            shutil.copymode(path, draft)
         draft.write_bytes(content)
         draft.replace(path)
     finally:
