@@ -66,6 +66,16 @@ def test_only_functions_are_variants(tmp_path):
     assert list(read(write_case(tmp_path, body)).variants) == ["broken", "fixed", "fixed_too"]
 
 
+def test_a_function_that_another_one_made_is_a_variant(tmp_path):
+    body = (
+        "def make(flag):\n    def variant(): pass\n    return variant\n"
+        "def noise(): return torch.ones(1)\n"
+        "broken = make(False)\nfixed = make(True)\nfixed_noise = noise()\n"
+        "broken_compiled = torch.compile(fixed)\nfixed_helper = torch.compile(noise)"
+    )
+    assert list(read(write_case(tmp_path, body)).variants) == ["broken", "broken_compiled", "fixed"]
+
+
 def test_faulty_files_do_not_stop_the_rest(run, tmp_path):
     write_case(tmp_path / "cases", name="good")
     write_case(tmp_path / "cases", "def broken(:", name="syntax")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -77,21 +78,33 @@ def _assignments(node: ast.stmt) -> list[tuple[str, ast.expr]]:
     return []
 
 
+def _is_function(value: ast.expr | None, known: Collection[str], makers: Collection[str]) -> bool:
+    """`known` are the names of functions, and `makers` of those that return one."""
+    if isinstance(value, ast.Call):
+        called = ast.unparse(value.func)
+        variants = [name for name in known if re.fullmatch(_VARIANT, name)]
+        wraps = called.endswith("compile") and any(ast.unparse(a) in variants for a in value.args)
+        return wraps or called.endswith("partial") or called in makers
+    return isinstance(value, ast.Lambda) or (isinstance(value, ast.Name) and value.id in known)
+
+
 def _functions(body: list[ast.stmt]) -> dict[str, str]:
     """Module-level functions and their docstrings. `fixed_noise = randn(8)` is not one."""
     found: dict[str, str] = {}
+    makers: set[str] = set()
     for node in body:
         if isinstance(node, ast.FunctionDef):
             found[node.name] = " ".join((ast.get_docstring(node) or "").split())
+            inner, last = _functions(node.body), node.body[-1]
+            if isinstance(last, ast.Return) and _is_function(last.value, found | inner, makers):
+                makers.add(node.name)
         elif isinstance(node, ast.If) and "__name__" not in ast.unparse(node.test):
             found |= _functions(node.body + node.orelse)
         elif isinstance(node, ast.ImportFrom):
             names = (alias.asname or alias.name for alias in node.names)
             found |= {name: "" for name in names if name in ("broken", "fixed", "expected")}
         for name, value in _assignments(node):
-            partial = isinstance(value, ast.Call) and ast.unparse(value.func).endswith("partial")
-            alias = isinstance(value, ast.Name) and value.id in found
-            if partial or alias or isinstance(value, ast.Lambda):
+            if _is_function(value, found, makers):
                 found[name] = ""
     return found
 
