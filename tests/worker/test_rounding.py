@@ -195,6 +195,14 @@ SCRIPTS = {
     "finishes": "import sys\nprint(through(leaf(1.0), torch.exp))\nsys.exit(0)",
     "warns": "import warnings; warnings.warn('careful')",
     "calls_its_own": "def broken(): pass\nbroken()",
+    "in_a_thread": "import threading\nthreading.Timer(0.2, lambda: 1 / 0).start()",
+    "in_a_child": "import multiprocessing as m\nm.Process(target=int, args='x').start()",
+    "leaves_pools_open": (
+        "import concurrent.futures as c, multiprocessing as m, time\n"
+        "kept = [c.ThreadPoolExecutor(), c.ProcessPoolExecutor(1), m.Manager()]\n"
+        "[pool.submit(int).result() for pool in kept[:2]]\n"
+        "ended = m.Process(target=time.sleep, args=(99,))\nended.start()\nended.terminate()"
+    ),
 }
 
 
@@ -207,6 +215,9 @@ def test_a_plain_script_runs_when_named_and_is_listed_when_passed_over(run, tmp_
         "finishes": "ok",
         "warns": "warns",
         "calls_its_own": "ok",
+        "in_a_thread": "raises",
+        "in_a_child": "raises",
+        "leaves_pools_open": "ok",
     }
     assert cells["fails"]["observation"]["exception"]["phase"] == "backward"
     assert all("no gradient was compared" in cell["reason"] for cell in cells.values())

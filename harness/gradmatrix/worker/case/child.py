@@ -155,8 +155,17 @@ def _settle(task: Task, settings: Settings, folder: Path) -> Record:
     return rounding.settle(call, got, right, task.rtol, settings.timeout / 4)
 
 
+def _load_until_exit(task: Task) -> None:
+    try:
+        _load(task)
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+
+
 def _script(task: Task, settings: Settings, folder: Path) -> Record:
     """It was not written for us, and may save things or send them somewhere."""
+    from gradmatrix.worker.case import strays
     from gradmatrix.worker.isolation.shelter import UnguardedError, shelter
 
     if task.device != "cpu":
@@ -169,10 +178,8 @@ def _script(task: Task, settings: Settings, folder: Path) -> Record:
     os.chdir(folder / "work")
     random.seed(0)
     try:
-        _load(task)
-    except SystemExit as stop:
-        if stop.code not in (None, 0):
-            raise
+        with strays.awaited():
+            _load_until_exit(task)
     except Exception as error:
         seen = observe.exception(error, task, folder)
         if refusal := guard.refusal(f"{seen['type']}: {seen['message']}"):
