@@ -32,6 +32,12 @@ OUT_OF_SIGHT = {
             multiprocessing.get_context("spawn").Process(target=train).start()  # <-
             train()
     """,
+    "ignored-status": """
+        if sys.argv[1:]:
+            sys.exit(1)
+        subprocess.run([sys.executable, __file__, "x"])  # <-
+        train()
+    """,
     "isolated-python": "subprocess.run([sys.executable, '-I', '-c', ''])  # <-\ntrain()",
     "traced": """
         branch = lambda x: torch.cond(x.sum() > 0, net, net, (x,))  # <-

@@ -246,6 +246,8 @@ def _outcome(guard: Guard, at: Interpreter, name: str, job: Job, status: int | N
             # A helper may fail only because the first process has been ended.
             earlier = [each for each in rest if first and each.time < first.time]
             others += _ignored_errors([*peers, *earlier])
+            finished = [each.process for each in children if each.ending is Ending.FINISHED]
+            others += trainers.failed(folder, finished)
         parts = (replace(each, file=each.file.removeprefix(job.copy)) for each in others)
         return replace(chosen, others=list(dict.fromkeys(parts)), peers=peers)
     if (folder / LACKING).exists():

@@ -14,6 +14,16 @@ from gradmatrix.worker.script.unchecked import Part
 _NOT_FOLLOWED = "It can be followed only if it runs this torch, in a Python without -I, -E or -S."
 
 
+def failed(folder: Path, finished: Sequence[str]) -> Iterator[Part]:
+    """The commands that exited with an error, although the watch saw their process finish."""
+    entered = roster.read(folder, roster.ENTERED)
+    for name in roster.read(folder, roster.FAILED):
+        if any(process.startswith(name) for process in finished):
+            command = hidden_in_command(entered[name].at.what)
+            what = f"The rest of the work of `{command}`, which exited with an error."
+            yield replace(entered[name].at, what=what)
+
+
 def others(folder: Path, seen: Sequence[str], rank: int | None, ranks: int) -> Iterator[Part]:
     """`seen` are those that answer. A part stands at the line that started its process."""
     entered, training = roster.read(folder, roster.ENTERED), roster.read(folder, roster.TRAINING)

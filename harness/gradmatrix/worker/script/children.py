@@ -124,6 +124,21 @@ def _name_for(command: Any) -> str:
     return name
 
 
+def _noted(name: str, status: Any) -> Any:
+    """A child cannot tell its own `sys.exit(1)` from a normal end, so its parent notes it."""
+    if name and status and status > 0 and (parent := _current()):
+        roster.write(parent.root, roster.FAILED, name, roster.Entry(Part("")))
+    return status
+
+
+def _noting(method: Any) -> Any:
+    @functools.wraps(method)
+    def asked(self: Any, *args: Any, **named: Any) -> Any:
+        return _noted(getattr(self, "_gradmatrix", ""), method(self, *args, **named))
+
+    return asked
+
+
 def _watch_commands() -> None:
     begin, system = subprocess.Popen.__init__, os.system
 
@@ -132,7 +147,7 @@ def _watch_commands() -> None:
         given = named.get("env")
         if len(rest) < 10:  # `env` is the eleventh parameter
             variables = named["env"] = dict(os.environ if given is None else given)
-            variables[_NAME] = _name_for(args)
+            variables[_NAME] = self._gradmatrix = _name_for(args)
             if variables[_NAME]:
                 variables[jobs.ROOT] = os.environ[jobs.ROOT]
                 variables["PYTHONPATH"] = _with_startup(variables.get("PYTHONPATH", ""))
@@ -142,11 +157,13 @@ def _watch_commands() -> None:
     def shell(command: Any) -> int:
         before, os.environ[_NAME] = os.environ[_NAME], _name_for(command)
         try:
-            return system(command)
+            return _noted(os.environ[_NAME], system(command))
         finally:
             os.environ[_NAME] = before
 
     setattr(subprocess.Popen, "__init__", popen)  # noqa: B010
+    for name in ("wait", "poll"):
+        setattr(subprocess.Popen, name, _noting(getattr(subprocess.Popen, name)))
     os.system = shell
 
 

@@ -20,6 +20,8 @@ STOPPED = "stopped"
 ENTERED, TRAINING, STRANGERS = "entered", "training", "strangers"
 """Folders with an `Entry` for each process that was started, that called backward, and that runs
 torch where it cannot be followed."""
+FAILED = "failed"
+"""A folder with an `Entry` for each command that its parent saw exit with an error."""
 
 
 @dataclass(frozen=True)
