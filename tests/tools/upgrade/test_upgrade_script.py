@@ -66,6 +66,20 @@ def test_the_answer_comes_first_and_says_what_was_not_checked(upgrade, tmp_path)
     assert list(snapshot(tmp_path)) == ["train.py"]
 
 
+@pytest.mark.slow
+def test_a_function_in_cpp_is_named_after_a_transform_too(upgrade):
+    body = """
+        import torchvision
+        slope = torch.func.grad(lambda x: x.sin().sum())(w)
+        with torch._C.DisableTorchFunction():  # as a call into an extension is
+            y = torch.ops.torchvision.roi_align(slope[None], torch.zeros(1, 5), 1.0, 1, 1, 1, False)
+        y.sum().backward()
+    """
+    result = upgrade("2.8", "2.8", body)
+    assert result.status == 2 and "out of sight" in result.text, result.text
+    assert "CosBackward" not in result.text
+
+
 def test_a_view_through_an_attribute_is_a_call_without_function_modes_too(upgrade):
     result = upgrade("1.4", "1.4", "w.T.sum().backward()")
     assert result.status == 0 and "Checked: 2 derivatives" in result.out

@@ -30,10 +30,14 @@ def mark(roots: Iterable[Any], inputs: Iterable[Any] = ()) -> None:
         node.metadata[_SEEN] = True
 
 
-def unwatched(roots: Iterable[Any]) -> Iterator[tuple[str, bool, places.Line | None]]:
+def unwatched(
+    roots: Iterable[Any], built_in_too: bool
+) -> Iterator[tuple[str, bool, places.Line | None]]:
     """The nodes that no watched call made, as (name, whether it is a custom Function, place)."""
     for node in graph.walk(roots):
         name, function = type(node).__name__, getattr(node, "_forward_cls", None)
+        if not (built_in_too or function or name == "CppFunction"):
+            continue
         name = node.name() if name == "CppFunction" else name
         if _SEEN in node.metadata or _PLUMBING.match(name.replace("torch::autograd::", "")):
             continue

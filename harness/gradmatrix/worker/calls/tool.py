@@ -109,10 +109,10 @@ class _Tool(execution.Tool):
         if not self._is_reported():
             yield
             return
-        for name, custom, place in marks.unwatched(graph.roots(call.outputs)):
-            # The backward passes inside `torch.func` make nodes too.
-            if custom or not recorder.transformed:
-                recorder.leave_out(name, _FUNCTION if custom else _UNSEEN, place or places.here())
+        # The backward passes inside `torch.func` make nodes of torch's own operators.
+        unseen = marks.unwatched(graph.roots(call.outputs), built_in_too=not recorder.transformed)
+        for name, custom, place in unseen:
+            recorder.leave_out(name, _FUNCTION if custom else _UNSEEN, place or places.here())
         with self.passes.backward(call):
             yield
 
