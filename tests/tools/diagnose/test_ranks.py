@@ -68,6 +68,17 @@ FAULTY = {
                 y.mean().backward()
             optimizer.step()
     """,
+    "outside-ddp with gathered outputs": """
+        model = DDP(net)
+        scale = nn.Parameter(torch.ones(1))  # <-
+        optimizer.add_param_group({"params": [scale]})
+        for _ in range(30):
+            optimizer.zero_grad()
+            y = model(torch.randn(6, 4))
+            dist.all_gather(others := [torch.empty_like(y) for _ in range(2)], y.detach())
+            (scale * y @ torch.cat(others).T).pow(2).mean().backward()
+            optimizer.step()
+    """,
     "no-sync": """
         model = DDP(net)
         for _ in range(30):
@@ -178,6 +189,17 @@ HEALTHY = {
         for _ in range(30):
             backward(net, data)
             average(each.grad for each in net[0].parameters())
+            optimizer.step()
+    """,
+    "a-shard-of-the-head-for-each-rank": """
+        model, head = DDP(net), nn.Linear(1, 3)
+        optimizer.add_param_group({"params": head.parameters()})
+        for _ in range(30):
+            optimizer.zero_grad()
+            y = model(torch.randn(6, 4))
+            dist.all_gather(others := [torch.empty_like(y) for _ in range(2)], y.detach())
+            others[rank] = y
+            head(torch.cat(others)).pow(2).mean().backward()
             optimizer.step()
     """,
     "local-sgd": """

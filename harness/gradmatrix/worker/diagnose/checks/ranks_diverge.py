@@ -110,6 +110,19 @@ def _are_shards(entries: list[Any], apart: set[int]) -> bool:
     return apart <= own & _apart(entries, "before") and any(g and g[0] for g in shared)
 
 
+def _exchanges_explain(cause: Cause, entries: list[Any], apart: set[int]) -> bool:
+    """Whether the ranks' exchanges in the forward pass show that each holds a part of the model."""
+    exchanges = {name for entry in entries for name in entry["exchanges"]}
+    # They do not explain why DDP left out its averaging, or why equal gradients did unequal work.
+    if not exchanges or cause in (Cause.BYPASSED, Cause.NO_SYNC, Cause.OTHER_UPDATE):
+        return False
+    if cause is Cause.OTHER_START:
+        return bool(apart & _apart(entries, "gradients", 1e-3))
+    # A contrastive loss gathers the features of replicas, whose weights begin alike.
+    only_gathers = all(name.startswith("all_gather") for name in exchanges)
+    return not (cause is Cause.OUTSIDE and only_gathers and not apart & _apart(entries, "before"))
+
+
 class RanksDiverge(Check):
     """Weights that part and never meet again are a fault, unless the model is split among ranks."""
 
@@ -130,8 +143,9 @@ class RanksDiverge(Check):
         self.has_synced = False
         self.entered: Site | None = None
         self.reduced: Site | None = None
-        self.in_forward = self.is_split = False
-        """The model is split if ranks exchange tensors between its forward pass and backward."""
+        self.in_forward = False
+        self.exchanges: set[str] = set()
+        """The collectives between a forward pass and backward, which suggest a split model."""
         self.before: dict[str, Any] = {}
         self.is_rank: bool | None = None
         """Whether this is one of several ranks. It is asked once for each outermost module."""
@@ -166,7 +180,7 @@ class RanksDiverge(Check):
         tensors: list[Any] = [t for t in given if isinstance(t, (Tensor, list))]
         is_large = any(isinstance(t, list) or t.numel() > 8 for t in tensors)
         if self.in_forward and is_large and "object" not in call.name:
-            self.is_split = True
+            self.exchanges.add(call.name)
         elif call.name == "all_reduce" and (is_large or any(t.dim() > 1 for t in tensors)):
             # A few numbers in a row are taken for metrics, and not for gradients.
             self.reduced = sites.capture(call.name) if self.ledger.latest else None
@@ -195,8 +209,10 @@ class RanksDiverge(Check):
 
     def after_step(self, step: Step) -> None:
         if self.peers.is_joined():
-            after = {"after": [_digest(p) for p in step.parameters], "split": self.is_split}
-            self.peers.append(TOPIC, {**self.before, **after})
+            after = [_digest(p) for p in step.parameters]
+            self.peers.append(
+                TOPIC, {**self.before, "after": after, "exchanges": [*self.exchanges]}
+            )
             self.seen.append(
                 _Seen(step.parameters, step.site, self.entered, dict(self.synced), self.reduced)
             )
@@ -247,9 +263,7 @@ class RanksDiverge(Check):
             if any(map(_is_sharded, seen.weights)):
                 continue
             cause, what, at = self._cause(seen, entries, apart)
-            # A split model does not explain why DDP left out its averaging.
-            of_ddp = cause in (Cause.BYPASSED, Cause.NO_SYNC)
-            is_split = any(entry["split"] for entry in entries) and not of_ddp
+            is_split = _exchanges_explain(cause, entries, apart)
             is_split |= cause is Cause.NOT_AVERAGED and _are_shards(entries, apart)
             # Local SGD averages the weights after a number of steps.
             may_meet = cause in (Cause.NO_SYNC, Cause.NOT_AVERAGED) and not (
@@ -264,7 +278,7 @@ class RanksDiverge(Check):
     def wants_more(self) -> Wish | None:
         latest = list(zip(*self.peers.gather(TOPIC).values()))[-1:]
         is_apart = any(_apart(list(entries), "after") for entries in latest)
-        undecided = is_apart and not self.is_split and any(c.meant for c in self._claims(False))
+        undecided = is_apart and not self.exchanges and any(c.meant for c in self._claims(False))
         return Wish() if undecided else None
 
     def found(self, ending: Ending) -> Iterable[Claim]:
