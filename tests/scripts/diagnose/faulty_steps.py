@@ -322,6 +322,18 @@ def clipped_after_the_step():
         nn.utils.clip_grad_norm_(model.parameters(), 0.01)  # at
 
 
+def clipped_before_backward():
+    """clipped-early 1.4"""
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in STEPS:
+        loss = model(batch()).sum()
+        optimizer.zero_grad()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.01)  # at
+        loss.backward()
+        optimizer.step()
+
+
 def clipped_while_scaled():
     """clipped-scaled 2.3"""
     model, scaler = mlp(), torch.amp.GradScaler("cpu")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Hashable, Iterator, Sequence
+from typing import Any, ClassVar, Hashable, Iterable, Iterator, Sequence
 
+import torch
 from torch import Tensor
 
 from gradmatrix.worker.diagnose import memory, sites
@@ -13,6 +14,7 @@ from gradmatrix.worker.diagnose.claims import Causes, Claim, gathered
 from gradmatrix.worker.diagnose.findings import Kind, Wording
 from gradmatrix.worker.diagnose.ledger import BY_HAND, Account, Contribution, Ledger
 from gradmatrix.worker.diagnose.sites import Site
+from gradmatrix.worker.diagnose.spies import Call, Spy
 
 _MOST_LOST = 32
 _FEWEST_PASSES = 8
@@ -49,6 +51,11 @@ class Cause(Causes):
         "clip_in_wrong_place",
         "Clip between `backward()` and `step()`.",
     )
+    CLIPPED_EARLY = (
+        "clipped-early",
+        "clip_in_wrong_place",
+        "Clip between `backward()` and `step()`.",
+    )
     STEPPED_SCALED = (
         "stepped-scaled",
         "scaler_bypassed",
@@ -56,7 +63,8 @@ class Cause(Causes):
     )
 
 
-_IF_REGULAR = (Cause.WIPED, Cause.NOT_ZEROED, Cause.STEPPED_TWICE)
+_IF_REGULAR = (Cause.WIPED, Cause.NOT_ZEROED, Cause.STEPPED_TWICE, Cause.CLIPPED_EARLY)
+_CLIPPING = ("clip_grad_norm_", "clip_grad_value_")
 
 
 class GradientMisused(Check):
@@ -81,6 +89,18 @@ class GradientMisused(Check):
         """One that came before any backward call."""
         self.lost: list[tuple[Contribution, Site]] = []
         """Each with the line that cleared it."""
+        self.early_clip: Site | None = None
+        """The latest clipping since the last step, if there was no gradient for it."""
+
+    def spies(self) -> Iterable[Spy]:
+        owners = (torch.nn.utils, torch.nn.utils.clip_grad)
+        return [Spy(owner, name, after=self._clipping) for owner in owners for name in _CLIPPING]
+
+    def _clipping(self, call: Call) -> None:
+        accounts = self.ledger.accounts.values()
+        had_none = not any(a.fresh or (a.clipped and a.stepped_by) for a in accounts)
+        in_vain = call.is_watched and had_none and not call.result
+        self.early_clip = sites.capture("clipping") if in_vain else None
 
     def gradient_lost(self, contribution: Contribution) -> None:
         self.lost = [*self.lost[-_MOST_LOST:], (contribution, sites.capture(""))]
@@ -100,6 +120,10 @@ class GradientMisused(Check):
     def gradients_applied(
         self, by: Hashable, present: list[tuple[Tensor, Account]], site: Site
     ) -> None:
+        early, self.early_clip = self.early_clip, None
+        if early and (call := next((a.fresh[0].site for _, a in present if a.fresh), None)):
+            detail = "There were no gradients to clip yet, so the step used them unclipped."
+            self.report(Cause.CLIPPED_EARLY, detail, early, mutated=early, backward=call, step=site)
         carried = [(p, a) for p, a in present if a.fresh and by in a.stepped_by]
         if carried:
             call, tensors = carried[0][1].fresh[0].site, (p for p, _ in carried)
