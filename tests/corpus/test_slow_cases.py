@@ -29,6 +29,12 @@ def test_the_whole_corpus_leaves_them_out_and_says_so(checkout, python_of):
     assert ran("--slow") == ran("graphs") == ({"carried_loss", "dear"}, [])
     assert "Left out 1 slow case: dear. Add --slow" in checkout.call("run", *where).out
 
+    write_case(checkout.folder / "cases" / "graphs", HEALTHY + 'CASE = {"packages": ["no-such"]}')
+    offline = {"UV_OFFLINE": "1"}
+    result = checkout.call("run", *where, env=offline)
+    assert result.status == 2 and "packages of mine could not be installed" in result.text
+    assert checkout.call("run", *where, "--allow-unchecked", env=offline).status != 2
+
 
 @pytest.mark.slow
 def test_without_a_compiler_inductor_is_not_run(gradmatrix):

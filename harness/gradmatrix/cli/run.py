@@ -13,6 +13,7 @@ from gradmatrix.cli import options, output
 from gradmatrix.cli.measuring import measure
 from gradmatrix.corpus import selection
 from gradmatrix.files import some
+from gradmatrix.releases.layers import NOT_INSTALLED
 from gradmatrix.report import conclusion, terminal
 from gradmatrix.report.evidence import plain
 from gradmatrix.results import Sheet, baseline, merging
@@ -55,6 +56,11 @@ def _list_passed_over(paths: Sequence[Path]) -> None:
     "--resume", is_flag=True, help="Keep the corpus's cells that --out holds, and run the rest."
 )
 @click.option("--slow", is_flag=True, help="With the whole corpus, also run its slow cases.")
+@click.option(
+    "--allow-unchecked",
+    is_flag=True,
+    help="With the whole corpus, do not fail because a case's packages cannot be installed.",
+)
 @click.option("--full", is_flag=True, help="List every case, even when the whole corpus is run.")
 @options.brief
 @options.as_json
@@ -64,6 +70,7 @@ def run(
     junit: Path | None,
     resume: bool,
     slow: bool,
+    allow_unchecked: bool,
     full: bool,
     brief: bool,
     as_json: bool,
@@ -121,6 +128,13 @@ def run(
         )
         for sheet in sheets
     )
+    lacking = {c.case for sheet in ran for c in sheet.cells if c.reason.startswith(NOT_INSTALLED)}
+    if lacking and not (words or allow_unchecked):
+        output.complain(
+            f"the packages of {some(sorted(lacking), _MOST_NAMED)} could not be installed. "
+            "To accept that these did not run, add --allow-unchecked."
+        )
+        return 2
     if refused or not (usable and complete):
         return 2
     return 1 if findings else 0

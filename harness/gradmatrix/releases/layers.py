@@ -17,6 +17,9 @@ from gradmatrix.releases.choosing import Choice
 from gradmatrix.releases.extras import OF_THE_RELEASE, TIED_TO_TORCH, Wanted
 from gradmatrix.releases.installed import Base
 
+NOT_INSTALLED = "could not install"
+"""How the reason of a cell begins if its packages could not be had."""
+
 
 def folder_of(
     owner: str, packages: Sequence[str], index: uv.Index, others: Sequence[str] = ()
@@ -107,6 +110,6 @@ def of_case(owner: str, python: Path, packages: Sequence[str], index: uv.Index, 
         return together([Base(owner, python)], Wanted(tuple(packages)), index, site)[0][0]
     except uv.UvError as error:
         raise UnavailableError(
-            f"could not install {', '.join(packages)} ({error}). "
+            f"{NOT_INSTALLED} {', '.join(packages)} ({error}). "
             'Check CASE["packages"], or limit the releases with CASE["needs"].'
         ) from error

@@ -223,7 +223,7 @@ def measure(
                 if not offline:
                     raise
         raise UnavailableError(
-            f"could not install {', '.join(packages)}: the package index cannot be reached."
+            f"{layers.NOT_INSTALLED} {', '.join(packages)}: the package index cannot be reached."
         )
 
     site.status(f"running {total} cells")

@@ -23,7 +23,9 @@ _LARGE = ("--memory", "60GB", "--gpu-jobs", "3")
 
 
 def _cases(log: str, options: Iterable[str], visit: Visit) -> Result:
-    status = visit.measure(log, "run", "--out", visit.folder, "--resume", *options)
+    # Without a network, the cases that need extra packages cannot run.
+    always = ("--out", visit.folder, "--resume", "--allow-unchecked")
+    status = visit.measure(log, "run", *always, *options)
     path = results.path_of(visit.folder, visit.summary.torch, visit.device)
     return Result(status, tally([results.read(path)]) if path.exists() else "no results")
 
