@@ -91,6 +91,21 @@ def _parting(one: Report, other: Report) -> tuple[int, float]:
     return next(((n, share) for n, share in enumerate(shares) if share > _ALIKE), (count, 0.0))
 
 
+def _fault(one: Report, other: Report, in_half: bool) -> tuple[int, float]:
+    """Like `_parting`, but a loss that is only slightly off does not excuse its gradient.
+
+    In half precision it does, since rounding alone may then move the gradient as far.
+    """
+    start, gap = _parting(one, other)
+    if gap and not in_half:
+        for n, (a, b) in enumerate(zip(one.events[start:], other.events[start:], strict=False)):
+            if (share := _share(a, b)) > _APART:
+                return start + n, share
+            if a.kind != "call":
+                break
+    return start, gap
+
+
 def _is_near(one: Sketch | None, other: Sketch | None) -> bool:
     return relative_distance(one, other) <= _APART
 
@@ -154,7 +169,7 @@ def beyond_graphs(compiled: Outcome, run_eager: Callable[[], Outcome], launch: L
     if why := failure_of(outcome, "With its graphs in eager mode"):
         return _unchecked(first, why)
     captured = report_of(outcome)
-    early, gap = _parting(captured, eager)
+    early, gap = _fault(captured, eager, first.in_half)
     if gap > apart:
         again = report_of(launch({"way": Way.EAGER, "closely": True}))
         where, noise = _parting(again, eager)
