@@ -41,3 +41,8 @@ def stages(compiled, eager):
 )
 def test_a_loss_that_hardly_differs_does_not_excuse_its_gradient(steps, expected):
     assert stages(run(*steps), run((1.0, 1.0), (1.0, 1.0))) == expected
+
+
+def test_a_fault_in_one_graph_does_not_hide_a_fault_of_dynamos():
+    known = {"stage": "backend", "share": 0.5, "what": "", "call": []}
+    assert stages(run((1.0, 2.0), differences=[known]), run((1.0, 1.0))) == [Stage.DYNAMO]

@@ -156,7 +156,7 @@ def failure_of(outcome: Outcome, how: str) -> str:
 def beyond_graphs(compiled: Outcome, run_eager: Callable[[], Outcome], launch: Launch) -> Examined:
     """What further runs add to the replays of the run as it is written."""
     first = report_of(compiled)
-    if not first.called or first.differences or compiled.error or not first.events:
+    if not first.called or compiled.error or not first.events:
         return Examined()
     uncompiled = run_eager()
     eager, apart = report_of(uncompiled), _APART_IN_HALF if first.in_half else _APART
