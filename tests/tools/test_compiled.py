@@ -185,3 +185,15 @@ def test_a_long_rollout_before_training_hides_no_gradient(on):
     script = (SCRIPTS / "bug_late_hook.py").read_text().replace("for step", rollout)
     result = on("2.16", script, "diagnose")
     assert [each["cause"] for each in result.json["findings"]] == ["dynamo"], result.text
+
+
+@pytest.mark.slow
+def test_numpys_draws_are_not_blamed_on_dynamo(on):
+    body = """
+        import numpy as np
+        def noisy(x):
+            return second(first(x + torch.from_numpy(np.random.randn(4, 3)).float()))
+        train(torch.compile(noisy, backend="aot_eager"))
+    """
+    result = on("2.16", body, "diagnose")
+    assert (result.status, result.json["findings"]) == (0, []), result.text

@@ -62,6 +62,10 @@ class Trace:
         regions.install(undo, self._call)
         if self.way is Way.CAPTURED:
             regions.on_graph(undo, self._captured)
+            # By default, Dynamo takes the draws of `np.random.randn` from torch's generator.
+            config: Any = sys.modules.get("torch._dynamo.config")
+            if hasattr(config, "use_numpy_random_stream"):
+                config.use_numpy_random_stream = True
 
     def _note(self, kind: str, lines: Lines, tensors: dict[str, torch.Tensor]) -> None:
         if self.noted[kind] < _MOST_EVENTS and not captures.under_way:
