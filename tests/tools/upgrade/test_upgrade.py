@@ -294,3 +294,8 @@ def test_bad_input_is_refused(upgrade, tmp_path, arguments, said):
     assert result.status == 2
     assert said in result.text
     assert (tmp_path / "typo.txt").read_text() == "carried_los\n"
+
+
+def test_programs_alone_count_as_compared(gradmatrix):
+    result = gradmatrix("upgrade", "2.8", "2.16", "--operator", "program.attention")
+    assert result.status == 0 and "of 1 that were compared" in result.text

@@ -12,7 +12,7 @@ from gradmatrix.results.changes import Group, Step
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.results.timelines import Change, Spot
 from gradmatrix.verdict import Verdict
-from gradmatrix.worker.modes.table import EAGER, mode_of
+from gradmatrix.worker.modes.table import mode_of
 from gradmatrix.worker.probes.probe import Outcome
 
 
@@ -87,7 +87,8 @@ class Operators:
     def beside(self, mode: str, other: Operators) -> Operators:
         """These changes, together with those that `other` found in `mode`."""
         counts = {**self.modes, mode: other.compared}
-        if mode == EAGER:
+        # The first mode gives the totals. That is eager, unless only programs were asked for.
+        if not self.modes:
             return replace(other, modes=counts)
         return replace(self, shifts=self.shifts + other.shifts, modes=counts)
 
