@@ -134,3 +134,13 @@ def test_a_new_sweep_leaves_a_stored_one_whole(gradmatrix, python_of, tmp_path):
     assert "torch.optim.Adam" in (tmp_path / "out" / "operators.html").read_text()
     script = gradmatrix("export", "torch.trace:reverse:tall", "--from", "out").out
     assert "Measured on torch 2.8.0" in script and path.read_bytes() == FIRST.read_bytes()
+
+
+def test_a_finished_sweep_of_another_build_is_not_resumed(gradmatrix, python_of, tmp_path):
+    sweep = ("sweep", "torch.neg", "--python", python_of("1.4"), "--device", "cpu", "--out", "out")
+    gradmatrix(*sweep)
+    assert gradmatrix(*sweep, "--resume").status == 0
+    stored = sweeps.read(path := sweeps.path_of(tmp_path / "out", "1.4.0", "cpu"))
+    sweeps.write(path, replace(stored, environment=replace(stored.environment, build="1.4.0+old")))
+    result = gradmatrix(*sweep, "--resume")
+    assert result.status == 2 and "another build" in result.text

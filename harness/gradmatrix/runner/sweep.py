@@ -115,9 +115,11 @@ def measure(
         done |= {n: each for n, each in earlier.current(operators).items() if _is_lasting(each)}
         sweep = sweep or earlier
     missing = {name: each.forms for name, each in operators.items() if name not in done}
-    if sweep and not missing:
+    is_own = isinstance(target.source, Path)
+    # Only a worker can tell whether the user's torch is still the build that `earlier` measured.
+    if sweep and not missing and not (earlier and is_own):
         return sweep.having(done)
-    if reason := gpu.why_not(device, isinstance(target.source, Path)):
+    if reason := gpu.why_not(device, is_own):
         raise UnavailableError(f"{subject}: {reason}")
     work = {"device": device, "mode": mode, "settings": asdict(settings), "operators": missing}
     known = {n: _known(n, each) for n, each in partly.items() if _is_lasting(each)}
