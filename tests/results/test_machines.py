@@ -1,6 +1,7 @@
 """Results name their processor, and a difference between two machines is no change in torch."""
 
 import gzip
+import importlib
 import json
 import shutil
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from gradmatrix import results
 from gradmatrix.results import findings, merging, sweeps, timelines
 from gradmatrix.runner import processor
+from gradmatrix.runner.request import Request
 from gradmatrix.worker.probes import plan
 from gradmatrix.worker.probes.probe import Outcome
 from support import ROOT, write_case
@@ -144,3 +146,17 @@ def test_a_finished_sweep_of_another_build_is_not_resumed(gradmatrix, python_of,
     sweeps.write(path, replace(stored, environment=replace(stored.environment, build="1.4.0+old")))
     result = gradmatrix(*sweep, "--resume")
     assert result.status == 2 and "another build" in result.text
+
+
+def test_a_new_finding_with_nothing_to_compare_it_with_is_no_pass(monkeypatch):
+    command = importlib.import_module("gradmatrix.cli.sweep")
+    monkeypatch.setattr(sweeps, "published_paths", lambda mode: {})
+    sweep, news = sweeps.read(FIRST, ["torch.trace"]), command._News()
+    assert "compared with nothing" in " ".join(command._add_news(news, sweep, Request()))
+    assert news.confirmed
+    list(
+        command._add_news(
+            news, sweep.having({"torch.neg": sweep.operators["torch.trace"]}), Request()
+        )
+    )
+    assert not news.confirmed

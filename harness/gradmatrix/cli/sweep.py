@@ -15,13 +15,14 @@ from gradmatrix.cli import options, output
 from gradmatrix.cli.measuring import sweep_each
 from gradmatrix.corpus import modes
 from gradmatrix.corpus.operators import Operator
+from gradmatrix.corpus.reviews import Status
 from gradmatrix.errors import GradmatrixError, UnavailableError
 from gradmatrix.files import write_atomically
 from gradmatrix.report import checks, histories
 from gradmatrix.report import operators as report
 from gradmatrix.report.evidence import counted, plain
 from gradmatrix.report.terminal import wrap
-from gradmatrix.results import sweeps
+from gradmatrix.results import findings, sweeps
 from gradmatrix.results.sweeps import Sweep
 from gradmatrix.results.timelines import Change
 from gradmatrix.runner import processor
@@ -81,6 +82,12 @@ def _listed(heading: str, found: Sequence[Change]) -> list[str]:
 def _add_news(news: _News, sweep: Sweep, request: Request) -> Iterator[str]:
     known = tool.held_to(sweep)
     if known is None:
+        new = [f for f in findings.of_sweep(sweep) if f.review.status is Status.UNREVIEWED]
+        news.confirmed &= not new
+        yield from wrap(
+            f"Torch {sweep.title} was compared with nothing, since no sweep in that mode is "
+            f"published up to that release. It has {counted(len(new), 'unreviewed finding')}."
+        )
         return
     found = list(tool.regressions(known, sweep))
     published = f"the published sweep of {known.title}"
