@@ -10,6 +10,7 @@ import pytest
 
 from gradmatrix.corpus import selection
 from gradmatrix.errors import GradmatrixError
+from gradmatrix.results.timelines import Spot
 from gradmatrix.scan.files import MOST_CODE
 from gradmatrix.scan.project import scan
 from support import HEALTHY, ROOT, write_case
@@ -202,3 +203,19 @@ def test_torchvisions_source_gives_a_short_list(gradmatrix, python_of):
     assert {"clamp_at_bound", "max_pair_tie"} <= shown
     assert not found & {"step_between_backwards", "trace_tall_matrix", "zero_grad_then_add"}
     assert len(found) <= 5
+
+
+@pytest.mark.parametrize(
+    ("operator", "source"),
+    [
+        ("nn.functional.scaled_dot_product_attention", "nn.TransformerEncoderLayer(8, 2)"),
+        ("nn.functional.binary_cross_entropy_with_logits", "nn.BCEWithLogitsLoss()"),
+        ("nn.functional.batch_norm", "nn.BatchNorm2d(8)"),
+        ("Tensor.mT", "q @ k.mT"),
+        ("real", "z.real"),
+    ],
+)
+def test_an_operator_is_found_behind_its_module_or_property(tmp_path, operator, source):
+    (tmp_path / "a.py").write_text(T + source)
+    spot = Spot(f"torch.{operator}", 0, 0, "reverse", "ordinary")
+    assert spot.id in scan([tmp_path], [], [spot]).partial

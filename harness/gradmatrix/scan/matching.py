@@ -16,7 +16,7 @@ _NEAREST = 20
 """How many uses on each side are looked at, which keeps the time linear in a file's size."""
 _TORCH = ("torch", "functorch", ".backward")
 _TENSORS = ("torch", "torch.Tensor")
-_PROPERTIES = ("data", "grad", "weight", "module")
+_PROPERTIES = ("data", "grad", "weight", "module", "T", "mT", "H", "mH", "real", "imag")
 # A method with a plain name, such as `max`, counts only in a file that imports torch or calls
 # `backward`. These count anywhere, as do those with an underscore.
 _TELLING = ("step", "grad")

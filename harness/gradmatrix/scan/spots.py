@@ -46,6 +46,19 @@ _GENERAL = {"ordinary", "reverse", "float32", "loop", "foreach", "fused", "third
 _GENERAL |= {"forward", "float32-forward", "reverse-of-forward", "nested-forward"}
 _GENERAL |= {"forward-of-reverse", "second", "create-graph", "float32-second"}
 _SYMBOLS = {"__rtruediv__": "div", "__rmod__": "remainder", "rsub": "sub"}
+# How the names begin of the modules that call a function under another name.
+_MODULES = {
+    "batch_norm": "BatchNorm",
+    "binary_cross_entropy": "BCELoss",
+    "binary_cross_entropy_with_logits": "BCEWithLogitsLoss",
+    "cross_entropy": "CrossEntropyLoss",
+    "instance_norm": "InstanceNorm",
+    "interpolate": "Upsampl",
+    "kl_div": "KLDivLoss",
+    "multi_head_attention_forward": "(MultiheadAttention|Transformer)",
+    "pad": "(Circular|Constant|Reflection|Replication|Zero)Pad",
+    "scaled_dot_product_attention": "(MultiheadAttention|Transformer)",
+}
 _VARIANT = re.compile(r"[123]d$|_min$|_max$")
 
 
@@ -66,8 +79,8 @@ def _apis(operator: str) -> list[str]:
         return [operator]
     others = operators.named(last, operators.table())
     kin = [name for name in others if name != operator and name.startswith("torch.nn.")]
-    if last == "interpolate":
-        kin.append("torch.nn.Upsample")
+    if last in _MODULES:
+        kin += filter(re.compile(rf"torch\.nn\.{_MODULES[last]}").match, operators.table())
     if operator.startswith(("torch.nn.functional.", "torch.linalg.")):
         kin += [name for name in others if name == f"torch.{last}"]
     return [operator, *kin]
