@@ -219,3 +219,16 @@ def test_an_operator_is_found_behind_its_module_or_property(tmp_path, operator, 
     (tmp_path / "a.py").write_text(T + source)
     spot = Spot(f"torch.{operator}", 0, 0, "reverse", "ordinary")
     assert spot.id in scan([tmp_path], [], [spot]).partial
+
+
+def test_shell_commands_and_written_files_are_no_faults_of_a_notebook(project):
+    sources = [
+        "pip install torch",
+        "%%writefile requirements.txt\ntorch>=2.0.1",
+        "%%writefile model.py\nimport torch\ntorch.nn.KLDivLoss()",
+        "!python train.py \\\n    --lr 0.1 \\\n    --epochs 2\ntorch.nn.KLDivLoss()",
+    ]
+    cells = [{"cell_type": "code", "source": source} for source in sources]
+    found = project({"a.ipynb": json.dumps({"cells": cells})})
+    assert places(found, "kl_div_zero_target") == ["a.ipynb:cell 3:3", "a.ipynb:cell 4:4"]
+    assert not found.unreadable

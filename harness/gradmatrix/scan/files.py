@@ -19,9 +19,12 @@ MOST_NOTEBOOK = 50_000_000
 """Bytes of a notebook with its outputs."""
 _FOREIGN = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_PYTHON_CELL = re.compile(r"\s*%%(time|timeit|capture|prun|writefile|file|wandb)\b.*")
+_PYTHON_CELL = re.compile(r"\s*%%((time|timeit|capture|prun|wandb)\b|(write)?file\b.*\.py\b).*")
 _WRAPPING_MAGIC = re.compile(r"^(\s*)%(?:time|timeit|prun) +(?:-\w+ *\d* +)*", re.MULTILINE)
-_MAGIC = re.compile(r"(?m)^([ \t]*)(?:(?:[\w, ]+= *)?(?:%[a-zA-Z%]|!(?!=))|\?|[\w.]+\?+$).*")
+_MAGIC = re.compile(
+    r"(?m)^([ \t]*)(?:(?:[\w, ]+= *)?(?:%[a-zA-Z%]|!(?!=))|\?|[\w.]+\?+$"
+    r"|(?:pip|conda|cd|ls|mkdir) +[-\w./~])(?:.*\\\n)*.*"
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ def _parse_cell(source: str) -> ast.Module | None:
     try:
         return parse_source(source)
     except SyntaxError:
-        return parse_source(_MAGIC.sub(r"\1pass", _WRAPPING_MAGIC.sub(r"\1", source)))
+        source = _WRAPPING_MAGIC.sub(r"\1", source)
+        return parse_source(_MAGIC.sub(lambda m: f"{m[1]}pass" + "\n" * m[0].count("\n"), source))
 
 
 def _cells(text: str) -> Iterator[tuple[int, str]]:
