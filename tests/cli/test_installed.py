@@ -77,3 +77,10 @@ def test_pytest_without_torch_fails_and_says_why(scripts, tmp_path):
     result = call("--gradmatrix", cwd=tmp_path, command=[scripts / "pytest"])
     assert result.status == 1
     assert "has no torch" in result.out
+
+
+def test_no_other_collector_takes_a_case():
+    arguments = ("cases/two_losses", "--collect-only", "--doctest-modules", "-opython_files=*.py")
+    result = call(*arguments, cwd=ROOT, command=PYTEST)
+    assert result.status == 0
+    assert result.out.count("/step_between_backwards.py::broken\n") == 1

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -29,22 +31,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.args.append(str(CASES))
 
 
-def _collector(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if path.suffix != ".py" or path.resolve().parent.parent != CASES:
-        return None
-    from gradmatrix.testing.items import CaseFile
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, None]:
+    """Another collector, such as that of doctests, would import a case into this process."""
+    outcome = yield
+    if file_path.suffix == ".py" and file_path.resolve().parent.parent == CASES:
+        from gradmatrix.testing.items import CaseFile
 
-    return CaseFile.from_parent(parent, path=path, nodeid=f"cases/{path.parent.name}/{path.name}")
-
-
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    # A file named on the command line comes through the hook below instead.
-    return None if parent.session.isinitpath(file_path) else _collector(file_path, parent)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makemodule(
-    module_path: Path, parent: pytest.Collector
-) -> pytest.Collector | None:
-    """Keep pytest from importing a case into its own process."""
-    return _collector(module_path, parent)
+        nodeid = f"cases/{file_path.parent.name}/{file_path.name}"
+        outcome.force_result([CaseFile.from_parent(parent, path=file_path, nodeid=nodeid)])
