@@ -1,6 +1,7 @@
 """Results name their processor, and a difference between two machines is no change in torch."""
 
 import gzip
+import importlib
 import json
 import shutil
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from gradmatrix import results
 from gradmatrix.results import findings, merging, sweeps, timelines
 from gradmatrix.runner import processor
+from gradmatrix.runner.request import Request
 from gradmatrix.worker.probes import plan
 from gradmatrix.worker.probes.probe import Outcome
 from support import ROOT, write_case
@@ -134,3 +136,27 @@ def test_a_new_sweep_leaves_a_stored_one_whole(gradmatrix, python_of, tmp_path):
     assert "torch.optim.Adam" in (tmp_path / "out" / "operators.html").read_text()
     script = gradmatrix("export", "torch.trace:reverse:tall", "--from", "out").out
     assert "Measured on torch 2.8.0" in script and path.read_bytes() == FIRST.read_bytes()
+
+
+def test_a_finished_sweep_of_another_build_is_not_resumed(gradmatrix, python_of, tmp_path):
+    sweep = ("sweep", "torch.neg", "--python", python_of("1.4"), "--device", "cpu", "--out", "out")
+    gradmatrix(*sweep)
+    assert gradmatrix(*sweep, "--resume").status == 0
+    stored = sweeps.read(path := sweeps.path_of(tmp_path / "out", "1.4.0", "cpu"))
+    sweeps.write(path, replace(stored, environment=replace(stored.environment, build="1.4.0+old")))
+    result = gradmatrix(*sweep, "--resume")
+    assert result.status == 2 and "another build" in result.text
+
+
+def test_a_new_finding_with_nothing_to_compare_it_with_is_no_pass(monkeypatch):
+    command = importlib.import_module("gradmatrix.cli.sweep")
+    monkeypatch.setattr(sweeps, "published_paths", lambda mode: {})
+    sweep, news = sweeps.read(FIRST, ["torch.trace"]), command._News()
+    assert "compared with nothing" in " ".join(command._add_news(news, sweep, Request()))
+    assert news.confirmed
+    list(
+        command._add_news(
+            news, sweep.having({"torch.neg": sweep.operators["torch.trace"]}), Request()
+        )
+    )
+    assert not news.confirmed
