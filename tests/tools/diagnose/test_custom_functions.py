@@ -88,6 +88,27 @@ def test_one_that_cannot_be_made_again_is_unchecked_at_its_line(diagnose):
     assert "custom Functions against" not in result.text
 
 
+@pytest.mark.slow
+def test_a_constant_output_does_not_excuse_the_others_under_torch_func(diagnose):
+    body = """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(x, slope): return x * x, x.abs().mean()
+            @staticmethod
+            def setup_context(ctx, inputs, outputs):
+                ctx.save_for_backward(inputs[0]); ctx.slope = inputs[1]
+                ctx.mark_non_differentiable(outputs[1])
+            @staticmethod
+            def backward(ctx, g, _): return ctx.slope * g * ctx.saved_tensors[0], None
+        torch.func.grad(lambda x: Square.apply(x, 2)[0].sum())(torch.randn(5))
+        torch.func.grad(lambda x: Square.apply(x, 3)[0].sum())(torch.randn(5))
+        torch.ones(1, requires_grad=True).sum().backward()
+    """
+    (finding,) = diagnose(body, release="2.16").json["findings"]
+    assert finding["kind"] == "wrong-gradient" and "apply(x, 3)" in str(finding)
+    assert "apply(x, 2)" not in str(finding)
+
+
 def test_a_tensor_that_it_takes_in_a_list_must_get_its_gradient(diagnose):
     body = """
         class Add(torch.autograd.Function):

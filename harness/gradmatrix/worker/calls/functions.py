@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 import sys
@@ -135,16 +136,22 @@ def coarsely(replay: Replay, name: str) -> Verdict | None:
     return None
 
 
-def _is_declared_constant(replay: Replay) -> bool:
-    """Under `torch.func`, an output of `mark_non_differentiable` is recorded like any other."""
-    outputs = () if replay.probe.incoming else _first_derivative(replay).call()[2]
-    return not all(y.requires_grad for y in outputs)
+def _without_constants(replay: Replay) -> Replay | None:
+    """The replay without the outputs of `mark_non_differentiable`. None if it has no others.
+
+    Under `torch.func`, such an output is recorded like any other.
+    """
+    if replay.probe.incoming:
+        return replay
+    kept = {n: None for n, y in enumerate(_first_derivative(replay).call()[2]) if y.requires_grad}
+    return replay.but(probe=dataclasses.replace(replay.probe, incoming=kept)) if kept else None
 
 
 def in_float64(replay: Replay, name: str) -> Verdict | None:
     """None if finite differences cannot tell. It raises whatever the Function raises."""
-    if _is_declared_constant(replay):
+    if (varying := _without_constants(replay)) is None:
         return Verdict()
+    replay = varying
     wide = replay.but(wide=True) if devices.has_float64(replay.device) else replay.on_cpu()
     with _casts_ignored():
         verdict = soundness.judge(replay, name)
