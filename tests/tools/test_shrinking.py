@@ -148,6 +148,17 @@ def test_bad_input_is_refused(gradmatrix, tmp_path):
         assert result.status == 2 and said in result.text
 
 
+def test_a_long_tensor_of_bytes_is_cut_down():
+    mask = np.arange(512) == 511
+    a, b = Tensor(mask.astype("float32"), "float32", True), Tensor(mask.view("u1"), "uint8", False)
+    draft = Draft({"a": a, "b": b}, ("y = a * b",), ("y",))
+
+    def fails(draft):
+        return "b" in draft.tensors and draft.tensors["b"].values.size >= 300
+
+    assert simpler.shrunk(draft, fails, lambda: True).tensors["b"].values.size == 300
+
+
 def test_the_one_element_that_matters_is_kept_and_indices_follow_their_table():
     random = np.random.RandomState(0)
     table, ids = random.randn(50, 16), random.randint(50, size=(8, 20))

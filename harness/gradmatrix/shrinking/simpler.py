@@ -138,7 +138,8 @@ def _cut(draft: Draft, axes: Collection[Axis], size: int, kept: range, numbers: 
         return draft.but(tensors=tensors)
     for name, t in tensors.items():
         if "int" in t.dtype and t.values.size and len(kept) <= t.values.max() < size:
-            moved = np.where(t.values < 0, t.values, (t.values - kept.start) % len(kept))
+            wide = t.values.astype(np.int64)  # A position may not fit in the tensor's own dtype.
+            moved = np.where(wide < 0, wide, (wide - kept.start) % len(kept))
             tensors[name] = replace(t, values=moved.astype(t.values.dtype))
         elif "int" in t.dtype and t.values.size and t.values.max() == size:
             tensors[name] = replace(t, values=np.minimum(t.values, len(kept)))
