@@ -84,7 +84,8 @@ def lines(written: Sequence[Written] | None) -> list[str]:
     """None if no cases were asked for."""
     if written is None:
         return []
-    return list(map(str, written)) or ["No case was written: no call is wrong or has changed."]
+    nothing = "No case was written: no call was found to be wrong or to have changed."
+    return list(map(str, written)) or [nothing]
 
 
 def fields(written: Sequence[Written] | None) -> list[dict[str, Any]] | None:
