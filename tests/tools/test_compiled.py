@@ -120,6 +120,15 @@ def test_upgrade_checks_compiled_code_on_both_sides(on):
 
 
 @pytest.mark.slow
+def test_upgrade_checks_code_that_only_the_new_side_compiles(on):
+    script = (SCRIPTS / "bug_own_backend.py").read_text()
+    script = script.replace("model.compile(", "if hasattr(model, 'compile'): model.compile(")
+    result = on("1.13", script, "upgrade", "1.13", "2.16", "--script")
+    found = [(each["operator"], each["group"]) for each in result.json["calls"]]
+    assert (result.status, found) == (1, [("torch.compile", "now-wrong")]), result.text
+
+
+@pytest.mark.slow
 def test_compare_against_eager(on):
     against = ("compare", "--against", "eager")
     assert on("2.16", "bug_own_backend", *against).json["verdict"] == "different"

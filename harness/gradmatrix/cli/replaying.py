@@ -56,6 +56,8 @@ class _Runs:
     """Whether the guilty parts of compiled graphs are kept, to be made into cases."""
     started: dict[Path, tuple[Interpreter, Outcome]] = field(default_factory=dict)
     """The run of the script as it is written in each interpreter, by the interpreter's path."""
+    compiling: set[Path] = field(default_factory=set)
+    """The interpreters in which the script compiles code, although it did not when recorded."""
 
     def environment(self, target: Target) -> Interpreter:
         with output.progress() as progress:
@@ -93,9 +95,12 @@ class _Runs:
                 return borrowing.lent(self.guard, recording.outcome, at, progress)
         return at
 
+    def _compiles(self, at: Interpreter, recording: Recording) -> bool:
+        return recording.report.compiled or at.python in self.compiling
+
     def as_written(self, at: Interpreter, recording: Recording) -> Outcome:
         """If the script compiles code, this run holds its graphs to eager mode."""
-        compiles = recording.report.compiled
+        compiles = self._compiles(at, recording)
         if at.python == recording.at.python and not (recording.problem or compiles):
             return recording.outcome
         if at.python not in self.started:
@@ -105,6 +110,9 @@ class _Runs:
             how = {"way": Way.COMPILED, "drafts": kept}
             tool, given = (compiled.TOOL, how) if compiles else (UNTOUCHED, {})
             outcome = launch(self.guard, equipped, self.script, tool, given, kept=False)
+            if not compiles and (outcome.report or {}).get("has_compiled"):
+                self.compiling.add(at.python)
+                return self.as_written(at, recording)
             self.started[at.python] = equipped, outcome
         return self.started[at.python][1]
 
@@ -115,13 +123,16 @@ class _Runs:
             return launch(self.guard, equipped, self.script, compiled.TOOL, settings, kept=False)
 
         try:
-            return regions.examined(str(at.target), self.as_written(at, recording), again)
+            first = self.as_written(at, recording)
+            if not self._compiles(at, recording):
+                return Examined()
+            return regions.examined(str(at.target), first, again)
         except GradmatrixError as error:
             what = f"The compiled code on torch {at.target}. It could not be tried: {error}"
             return Examined(unchecked=[Part(what)])
 
     def compiled_code(self, old: Interpreter, new: Interpreter, recording: Recording) -> Regions:
-        if not recording.report.compiled:
+        if not self._compiles(new, recording):
             return Regions()
         after = self._examined(new, recording)
         before = after if old.python == new.python else self._examined(old, recording)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from gradmatrix.worker.script import execution
@@ -10,7 +11,8 @@ from gradmatrix.worker.script.job import Job
 
 class _Tool(execution.Tool):
     def report(self, error: BaseException | None) -> dict[str, Any]:
-        return {}
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+        return {"has_compiled": bool(counters.get("stats", {}).get("unique_graphs"))}
 
 
 def watch(job: Job) -> execution.Tool:
