@@ -109,6 +109,28 @@ def test_a_constant_output_does_not_excuse_the_others_under_torch_func(diagnose)
     assert "apply(x, 2)" not in str(finding)
 
 
+def test_a_tiny_derivative_is_judged_at_its_own_scale(diagnose):
+    body = """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, slope): ctx.x, ctx.slope = x.detach(), slope; return 1e-8 * x * x
+            @staticmethod
+            def backward(ctx, g): return 1e-8 * ctx.slope * g * ctx.x, None
+        class Tail(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x): ctx.x = x.detach(); return 1 - x.tanh()
+            @staticmethod
+            def backward(ctx, g): return -g / ctx.x.cosh() ** 2
+        x = torch.linspace(-1, 2, 50, dtype=torch.float64, requires_grad=True)
+        for far in (6, 8, 10, 11, 12, 15):
+            Tail.apply(x[: 30 + far] + far).sum().backward()
+        Square.apply(x, 2).sum().backward()
+        Square.apply(x, 3).sum().backward()
+    """
+    (finding,) = diagnose(body).json["findings"]
+    assert finding["kind"] == "wrong-gradient" and "apply(x, 3)" in str(finding)
+
+
 def test_a_tensor_that_it_takes_in_a_list_must_get_its_gradient(diagnose):
     body = """
         class Add(torch.autograd.Function):

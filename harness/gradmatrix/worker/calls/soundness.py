@@ -19,7 +19,7 @@ from gradmatrix.worker.observe import steps
 from gradmatrix.worker.probes import differences
 from gradmatrix.worker.probes.probe import NAMES, Outcome, Result
 from gradmatrix.worker.probes.referee import AGAINST_FLOAT64, DOUBLE, is_residue
-from gradmatrix.worker.probes.subject import Subject, joined, numbers
+from gradmatrix.worker.probes.subject import Subject, joined, largest, numbers
 
 _ORDERS = {1: "gradient", 2: "second derivative", 3: "third derivative"}
 _SYMMETRIC = re.compile(r"(linalg_)?(cholesky(_ex)?|eigh|eigvalsh|symeig|lobpcg|ldl_factor(_ex)?)")
@@ -28,6 +28,8 @@ _BY_DESIGN = re.compile(
 )
 _OPTIONS = ("padding_idx", "max_norm", "scale_grad_by_freq", "hard")
 """The keyword arguments with which torch documents that the gradient is not the derivative."""
+_RESOLVED = 1e-9
+"""Finite differences cannot see a smaller slope in a result that is computed from terms near 1."""
 
 
 class Verdict(NamedTuple):
@@ -155,6 +157,14 @@ def derivative_of(replay: Replay, name: str) -> str:
     return f"{forward}{_ORDERS.get(len(letters), 'derivative')} of {name}"
 
 
+def _magnified(subject: Subject) -> Subject | None:
+    """The call times a constant, if its derivative is so small that any error would pass."""
+    top = largest(joined(subject.derivative()))
+    if not _RESOLVED < top < differences.FLOOR * 1000:
+        return None
+    return subject._replace(f=lambda *xs: [y / top for y in subject.f(*xs)])
+
+
 class Reference(NamedTuple):
     """A call in float64, and what finite differences say of its derivative there."""
 
@@ -166,7 +176,12 @@ class Reference(NamedTuple):
     def at(cls, wide: Replay, name: str) -> Reference:
         exact = wide.subject()[0]
         exact = exact._replace(symmetric=(0,)) if _SYMMETRIC.fullmatch(name) else exact
-        return cls(wide, exact, differences.judge(exact))
+        result = differences.judge(exact)
+        if wide.probe.is_custom and result.outcome is Outcome.OK and (larger := _magnified(exact)):
+            closer = differences.judge(larger)
+            if closer.outcome is Outcome.WRONG:
+                return cls(wide, larger, closer)
+        return cls(wide, exact, result)
 
 
 def reference(replay: Replay, name: str) -> Reference:
