@@ -44,10 +44,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     path = Path(os.path.realpath(path))  # A link stays a link.
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        draft.touch()
-        with suppress(OSError):
-            shutil.copymode(path, draft)
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            with suppress(OSError):  # It is new, or its file system has no modes.
+                shutil.copymode(path, draft)
+            file.write(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
